@@ -17,6 +17,7 @@ AREAS = {
     "EGR": "Outbound requests and push",
     "CNT": "Untrusted content",
     "MCP": "MCP",
+    "ARG": "Rules on arguments",
     "LIM": "Limits",
     "AUD": "Audit and durability",
     "MEM": "Shared memory",

@@ -26,7 +26,7 @@ Role = Literal[
     "admin",
 ]
 AgentName = Literal["echo", "cards", "changing", "tls", "relay", "relay2", "stranger", "vault", "bound", "guarded"]
-ServerName = Literal["tools", "web"]
+ServerName = Literal["tools", "ruled", "web"]
 Permission = Literal["change", "stop"]
 Command = Literal[
     "audit",

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import tomlkit
-from tomlkit.items import InlineTable
+from tomlkit.container import OutOfOrderTableProxy
 
 from a2a_gateway._lib.text import with_line_ends_of
 from a2a_gateway.config.toml_file import tables_in
@@ -70,12 +70,13 @@ def with_changes(text: str, table: str, name: str, changes: Mapping[str, Any]) -
 
 def with_inner_changes(text: str, path: Sequence[str], changes: Mapping[str, Any]) -> str:
     """Returns the text with changed keys in a table inside an entry. The table is added or removed as needed."""
-    document: Any = tomlkit.parse(text)
+    # A new table goes at the end, so that nothing moves. That is not TOML if the table exists, or its parent is inline.
+    appended = with_entry(text, ".".join(path[:-1]), path[-1], {})
+    document: Any = tomlkit.parse(appended if _is_toml(appended) else text)
     tables = [document]
     for key in path:
         if key not in tables[-1]:
-            is_inline = isinstance(tables[-1], InlineTable)
-            tables[-1][key] = tomlkit.inline_table() if is_inline else tomlkit.table(len(tables) < len(path))
+            tables[-1][key] = tomlkit.inline_table()
         tables.append(tables[-1][key])
     for key, value in changes.items():
         if value is None:
@@ -111,6 +112,8 @@ def without_entry(text: str, table: str, name: str) -> str:
     # The parser counts the comments above the next entry as the end of this entry. They are put back where the
     # entry stood.
     entry = document[table][name]
+    if isinstance(entry, OutOfOrderTableProxy):  # Another entry stands between this one and a table inside it.
+        return _in_its_sections(text, table, name, lambda each: _section_without(each, table, name))
     own_text = entry.as_string()
     lines = own_text.splitlines(keepends=True)
     end = max((n for n, line in enumerate(lines, 1) if line.strip() and not line.lstrip().startswith("#")), default=0)

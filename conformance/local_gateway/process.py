@@ -64,6 +64,9 @@ class LocalGateway:
         tools, untrusted = mocks.tools["tools"], mocks.tools["web"]
         self._cli("tool", "add", tools.name, tools.url, "--ask", "elicitation")
         self._cli("tool", "add", untrusted.name, untrusted.url, "--untrusted")
+        declared = ("read:path=path", "refund:amount=integer", "fetch:url=url_host", "mail:to=mail_domain")
+        ruled = mocks.tools["ruled"]
+        self._cli("tool", "add", ruled.name, ruled.url, *(f"--argument={each}" for each in declared))
         document = tomllib.loads(trust.read_text())
         document["tools"][tools.name]["sensitive"] = ["send"]
         trust.write_text(tomlkit.dumps(document))

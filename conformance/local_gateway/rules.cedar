@@ -15,6 +15,22 @@ forbid (principal, action, resource == Tool::"conformance-tools.wipe");
 permit (principal in Group::"agents", action, resource is Prompt)
 unless { resource == Prompt::"conformance-tools.wipe" };
 
+@id("reads-stay-in-docs")
+forbid (principal, action == Action::"CallTool", resource == Tool::"conformance-ruled.read")
+unless { context.arguments.path like "/docs/*" };
+
+@id("refunds-are-small")
+forbid (principal, action == Action::"CallTool", resource == Tool::"conformance-ruled.refund")
+unless { context.arguments.amount > 0 && context.arguments.amount <= 100 };
+
+@id("fetches-stay-at-our-host")
+forbid (principal, action == Action::"CallTool", resource == Tool::"conformance-ruled.fetch")
+unless { context.arguments.url == "ours.invalid" };
+
+@id("mail-stays-in-our-domain")
+forbid (principal, action == Action::"CallTool", resource == Tool::"conformance-ruled.mail")
+unless { context.arguments.to == "Ours.invalid" };
+
 @id("bound-needs-a-bound-token")
 forbid (principal is Client, action, resource == Agent::"conformance-bound") when { context.proof == "bearer" };
 

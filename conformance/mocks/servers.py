@@ -87,6 +87,11 @@ class MockServers:
             definition("linked", inputSchema={"type": "object", "$ref": f"{self.forbidden_url}/schema"}),
         ]
         definitions = [definition("echo"), *(more if name == "tools" else [])]
+        if name == "ruled":  # The schemas accept any value, so that only a rule on arguments can refuse one.
+            definitions = [
+                definition(tool, inputSchema={"type": "object", "properties": {argument: {}}})
+                for tool, argument in {"read": "path", "refund": "amount", "fetch": "url", "mail": "to"}.items()
+            ]
         return MockToolServer(PREFIX + name, f"{self.url}/tools/{name}", definitions, self.calls)
 
     def _serve(self, request: ReceivedRequest, base: str = "") -> MockReply:

@@ -1,6 +1,7 @@
 """`tool add`: lists an MCP server's tools, and adds the server to trust.toml."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Annotated, Any
@@ -39,6 +40,10 @@ def add(
     asks: Annotated[
         _Texts,
         typer.Option("--ask", help="Let it ask callers for sampling, elicitation or roots; repeatable."),
+    ] = None,
+    arguments: Annotated[
+        _Texts,
+        typer.Option("--argument", metavar="TOOL:NAME=KIND", help="Let rules read a tool's argument; repeatable."),
     ] = None,
     no_resources: Annotated[bool, typer.Option("--no-resources", help="Do not serve its resources.")] = False,
     no_prompts: Annotated[bool, typer.Option("--no-prompts", help="Do not serve its prompts.")] = False,
@@ -99,11 +104,14 @@ def add(
         | auth_settings(context)
     )
     refuse_secrets(entry)
+    entry |= non_empty({"arguments": _declarations(arguments or [])})
     entry |= {"sandbox": False} if no_sandbox else {}
     entry |= {"send_token": False} if no_token else {}
     trust = read_trust(home)
     server = RegisteredToolServer(name, validated(ToolServerEntry, entry), trust.guard)
     tools, needed = check_new_server(server, home, trust, offline=offline)
+    if not offline and (unknown := server.unknown_declaration({each.name: each for each in tools})):
+        raise typer.BadParameter(f"{name} does not offer {unknown[0]}.{unknown[1]}", param_hint="--argument")
     entry |= needed
     for kind, key in FIRST_DIGEST_KEYS.items():
         if of_kind := [each for each in tools if each.kind == kind and not each.problem]:
@@ -152,6 +160,15 @@ def _variables(settings: list[str]) -> dict[str, str]:
     if len(variables) < len(settings):
         raise typer.BadParameter("it takes NAME=VALUE, and each name once", param_hint="--env")
     return variables
+
+
+def _declarations(settings: list[str]) -> dict[str, dict[str, str]]:
+    declared: dict[str, dict[str, str]] = {}
+    for each in settings:
+        if not (found := re.fullmatch("([^:]+):(.+)=(.+)", each)) or found[2] in declared.setdefault(found[1], {}):
+            raise typer.BadParameter("it takes TOOL:NAME=KIND, and each argument once", param_hint="--argument")
+        declared[found[1]][found[2]] = found[3]
+    return declared
 
 
 def _allowed(paths: list[Path] | None, option: str) -> list[str]:
