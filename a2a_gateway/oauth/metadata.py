@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import urlsplit
 
+from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.trust_callers import OidcSignInSettings
 from a2a_gateway.identity.clients import CERTIFICATE_METHOD, CONFIDENTIAL_METHODS, NO_METHOD
@@ -51,10 +52,7 @@ def metadata_documents(settings: Settings, grant_types: list[str]) -> dict[str, 
 
 
 def _server_metadata(settings: Settings, grant_types: list[str]) -> dict[str, Any]:
-    """Return the authorization server's metadata (RFC 8414).
-
-    It lists no scopes. MCP's Python client would ask for all of them, `admin` included, and be refused.
-    """
+    """Return the authorization server's metadata (RFC 8414)."""
     issuer = settings.public_url
     methods = [each for each in CONFIDENTIAL_METHODS if each != CERTIFICATE_METHOD or settings.takes_certificates]
     endpoints = (
@@ -66,6 +64,7 @@ def _server_metadata(settings: Settings, grant_types: list[str]) -> dict[str, An
         "issuer": issuer,
         "authorization_endpoint": issuer + AUTHORIZE_PATH,
         "jwks_uri": issuer + JWKS_PATH,
+        "scopes_supported": SCOPES,
         "response_types_supported": ["code"],
         "response_modes_supported": ["query"],
         "grant_types_supported": grant_types,

@@ -83,6 +83,12 @@ def test_a_bad_token_request_gets_its_oauth_error(alice, form, error):
     assert (response.status_code, response.json()["error"]) == (400, error)
 
 
+def test_asking_for_every_listed_scope_gives_those_that_the_client_has(gateway, alice):
+    listed = gateway.http.get("/.well-known/oauth-authorization-server").json()["scopes_supported"]
+    assert "admin" in listed
+    assert alice.ask_for_token(scope=" ".join(listed)).json()["scope"] == "read write"
+
+
 def test_only_a_small_posted_form_is_read(gateway, alice):
     assert gateway.http.get("/oauth/token", params=GRANT, auth=("alice", alice.secret)).status_code == 400
     assert gateway.http.post("/oauth/token", json=GRANT, auth=("alice", alice.secret)).status_code == 400
