@@ -45,8 +45,8 @@ def summary_with(asked: ResolvedQuestion, variant: Mapping[str, Any]) -> Decisio
     declared = asked.declared
     if "sample" in variant:
         sample, types = dict(variant["sample"]), {entry.name: TYPES[entry.kind] for entry in declared.values()}
-        known = {name: [value] for name, value in variant["sample"] if type(value) is types.get(name)}
-        known |= {name: [] for name in types.keys() - sample.keys()}
+        known: dict[str, list[Any]] = {name: [] for name in types.keys() - sample.keys()}
+        known |= {name: [value] for name, value in sample.items() if type(value) is types.get(name)}
         return replace(asked, known=known).summary()
     if "unchecked" not in variant:
         return asked.summary()
