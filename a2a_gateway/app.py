@@ -67,7 +67,12 @@ from a2a_gateway.handlers.mcp.server_call import ServerCallParts
 from a2a_gateway.handlers.mcp.tool_call import ToolHandler
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
 from a2a_gateway.handlers.mcp_agents.call import AgentToolHandler
+from a2a_gateway.handlers.mcp_notifications.handler import NotificationHandler
+from a2a_gateway.handlers.mcp_notifications.list_views import ListViews
+from a2a_gateway.handlers.mcp_notifications.sessions import McpSessions
+from a2a_gateway.handlers.mcp_notifications.stream import StreamParts
 from a2a_gateway.handlers.mcp_prompts.handler import PromptHandler
+from a2a_gateway.handlers.mcp_resources.catalog import ResourceCatalog
 from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.handlers.mcp_tools.dispatch import ToolDispatcher
 from a2a_gateway.handlers.store.a2a_calls import StoreHandler
@@ -136,6 +141,7 @@ class RunningGateway:
     keys: KeyReloader
     store: Store
     audit: AuditLog
+    mcp_sessions: McpSessions
 
 
 def rebuilder_for(home: Home, settings: StoreSettings) -> StoreRebuilder:
@@ -242,13 +248,17 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         tool_lookup = ToolLookup(upstreams.tool_servers, deny_list)
         new_catalog = partial(CallerCatalog, agent_lookup, tool_lookup, url)
         skill_runner = SkillRunner(store, audit, indexes, new_catalog, taints, limits, marker_tag)
-        server_calls = ServerCallParts(tool_lookup, open_tool_calls, minter, taints, marker_tag)
-        tools = ToolHandler(server_calls)
+        server_calls = ServerCallParts(tool_lookup, open_tool_calls, minter, taints, marker_tag, upstreams.resources)
+        tools, resources = ToolHandler(server_calls), ResourceCatalog(server_calls, upstreams.tool_servers)
+        mcp_sessions, views = McpSessions(), ListViews(new_catalog, resources, deny_list)
+        stream_parts = StreamParts(active_policy, authenticator, resources, views, mcp_sessions, limits)
         mcp_router = McpRouter(
             ToolDispatcher(tools, skill_runner, new_catalog, tool_lookup, AgentToolHandler(agents, open_tool_calls)),
             open_tool_calls,
             new_catalog,
             PromptHandler(server_calls),
+            resources,
+            NotificationHandler(stream_parts),
         )
         a2a = A2aHandlers(agents, StoreHandler(skill_runner, publisher))
 
@@ -312,4 +322,4 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         ]
         router = GatewayRouter(gate, http, gated, other_routes)
         tune_garbage_collector()
-        yield RunningGateway(router, gate, http, a2a, active_policy, key_reloader, store, audit)
+        yield RunningGateway(router, gate, http, a2a, active_policy, key_reloader, store, audit, mcp_sessions)

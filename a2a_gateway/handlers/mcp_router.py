@@ -9,7 +9,11 @@ from a2a_gateway.handlers.mcp.control_calls import DeclinedCall, OneWayCall, Pin
 from a2a_gateway.handlers.mcp.handshake import HandshakeCall, OfferPart
 from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls
 from a2a_gateway.handlers.mcp.request import McpRequest
+from a2a_gateway.handlers.mcp_notifications.handler import NotificationHandler
 from a2a_gateway.handlers.mcp_prompts.handler import PromptHandler
+from a2a_gateway.handlers.mcp_resources.catalog import ResourceCatalog
+from a2a_gateway.handlers.mcp_resources.listing import ResourceListCall
+from a2a_gateway.handlers.mcp_resources.reading import ResourceReadCall
 from a2a_gateway.handlers.mcp_tools.dispatch import ToolDispatcher
 from a2a_gateway.handlers.mcp_tools.listing import ToolListCall
 from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
@@ -26,29 +30,44 @@ class McpRouter:
         open_calls: OpenToolCalls,
         new_catalog: CatalogFactory,
         prompts: PromptHandler,
+        resources: ResourceCatalog,
+        notifications: NotificationHandler,
     ) -> None:
-        offer: list[OfferPart] = [prompts.offer]
+        offer: list[OfferPart] = [prompts.offer, notifications.offer]
         in_every_revision: _Methods = {
             "tools/list": partial(ToolListCall, new_catalog),
             "tools/call": tools.call,
             "prompts/list": prompts.listing,
             "prompts/get": prompts.get,
             "completion/complete": prompts.complete,
+            "resources/list": partial(ResourceListCall, resources, "resources"),
+            "resources/templates/list": partial(ResourceListCall, resources, "resourceTemplates"),
+            "resources/read": partial(ResourceReadCall, resources),
         }
         self._modern: _Methods = {
             **in_every_revision,
             "server/discover": partial(HandshakeCall, offer),
+            "subscriptions/listen": notifications.listen,
         }
         self._with_handshake: _Methods = {
             **in_every_revision,
             "initialize": partial(HandshakeCall, offer),
             "ping": PingCall,
+            "resources/subscribe": notifications.subscribe,
+            "resources/unsubscribe": notifications.change_session,
+            "logging/setLevel": notifications.change_session,
         }
+        self._notifications = notifications
         self._one_way = partial(OneWayCall, open_calls)
         self.prepare = tools.await_names
 
+    def session_call(self, request: McpRequest) -> Call:
+        """Return the call for a GET or a DELETE, which the request's message names as its method."""
+        request, is_get = self._notifications.in_session(request), request.message.method == "GET"
+        return self._notifications.open_stream(request) if is_get else self._notifications.end_session(request)
+
     def call(self, request: McpRequest) -> Call:
-        message = request.message
+        request, message = self._notifications.in_session(request), request.message
         if message.method == "tools/call" and message.id is None:
             raise Refusal(Reason.INVALID_REQUEST, "tools/call needs an id.")
         if message.method is None or message.id is None:

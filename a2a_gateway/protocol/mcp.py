@@ -23,6 +23,7 @@ ASKS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 """The parameter that each method repeats in its `Mcp-Name` header."""
 MISSING_CAPABILITY_CODE = -32021
+RESOURCE_NOT_FOUND_CODE = -32002  # The modern revision uses -32602.
 REFUSED_CODE = -31000
 """The error code of the gateway's own refusals. MCP wants such a code outside JSON-RPC's reserved range."""
 TOOL_NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")

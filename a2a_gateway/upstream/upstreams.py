@@ -26,6 +26,7 @@ from a2a_gateway.upstream.mcp.client import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.process_pool import StdioProcessPool
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry, client_for
+from a2a_gateway.upstream.mcp.resource_cache import ResourceCache
 from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.mcp.sandbox.sandbox import ProcessSandbox
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
@@ -62,6 +63,7 @@ class Upstreams:
         self.client_cards = ClientCardRegistry(DocumentFetcher(session, limits), tasks)
         self.providers = IdentityProviders(home, session, limits, tasks)
         self.tool_servers = ToolServerRegistry(watch_tools, pool, limits, tasks)
+        self.resources = ResourceCache(limits, tasks)
 
     def register(
         self,

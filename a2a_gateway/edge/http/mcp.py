@@ -1,4 +1,4 @@
-"""The MCP routes, over streamable HTTP. The gateway keeps no MCP session, in any revision of the protocol."""
+"""The MCP routes, over streamable HTTP."""
 
 from contextlib import suppress
 
@@ -20,6 +20,7 @@ from a2a_gateway.handlers.mcp.handshake import NewMcpSession
 from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp.server_call import ServerCall
 from a2a_gateway.handlers.mcp_agents.call import AgentToolCall
+from a2a_gateway.handlers.mcp_notifications.calls import StreamOpened
 from a2a_gateway.handlers.mcp_router import McpRouter
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import MCP_PATH, SEARCH_ENDPOINT, is_mcp_path
@@ -63,6 +64,8 @@ class McpExchange(HttpExchange):
             raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
         if any(each != origin(self.public_url) for each in self.request.headers.getlist("origin")):
             raise Refusal(Reason.FOREIGN_ORIGIN, "Pages of other sites may not call this endpoint.")
+        if self._is_about_session():
+            return
         try:
             self.require_method("POST")
             await self._receive_message()
@@ -72,6 +75,18 @@ class McpExchange(HttpExchange):
             if not (is_probe or refusal.reason is Reason.MCP_VERSION_NOT_SUPPORTED):
                 raise
             self._declined = refusal
+
+    def _is_about_session(self) -> bool:
+        """Take a GET for a session's stream, or its DELETE. The modern revision has neither."""
+        method, headers = self.request.method, self.request.headers
+        version = headers.get(mcp.VERSION_HEADER, mcp.WITH_HANDSHAKE[0])
+        if not (method in ("GET", "DELETE") and headers.get(mcp.SESSION_HEADER) and version in mcp.WITH_HANDSHAKE):
+            return False
+        self._message, self._client = mcp.Message("2.0", method=method), mcp.McpClientFeatures(version, frozenset())
+        self._mcp_headers = {mcp.SESSION_HEADER: headers[mcp.SESSION_HEADER]}
+        if method == "GET":
+            self.open_stream()
+        return True
 
     async def _receive_message(self) -> None:
         headers = self.request.headers
@@ -92,14 +107,23 @@ class McpExchange(HttpExchange):
         if self._declined:
             return DeclinedCall(self._declined)
         endpoint = McpEndpoint.named(self._endpoint_name, revision)
-        self._call = self._router.call(
-            McpRequest(self._message, self._client, self._mcp_headers, endpoint, revision, principal)
+        request = McpRequest(
+            self._message, self._client, self._mcp_headers, endpoint, revision, principal, self.decision_id
         )
+        self._call = self._router.call(request) if self.request.method == "POST" else self._router.session_call(request)
         return self._call
 
+    async def send_event(self, event: object) -> None:
+        if self._stream and isinstance(event, StreamOpened):
+            await self._stream.write(sse.KEEP_ALIVE)
+        else:
+            await super().send_event(event)
+
     async def send_reply(self, reply: object) -> None:
-        if reply is None:
-            await self.respond(202, b"")
+        if self._stream and self.request.method == "GET":
+            await self._stream.end(b"")
+        elif reply is None:
+            await self.respond(200 if self.request.method == "DELETE" else 202, b"")
         elif isinstance(reply, DeclinedRequest):
             await self.send_refusal(reply.as_refusal())
         elif isinstance(reply, NewMcpSession):
@@ -108,6 +132,9 @@ class McpExchange(HttpExchange):
             await self._send_result(reply, {})
 
     async def send_refusal(self, refusal: Refusal) -> None:
+        if self._stream and self._stream.has_begun and self.request.method == "GET":
+            await self._stream.end(b"")  # It may carry no response. The client learns why when it opens it again.
+            return
         if self._is_unread and refusal.reason is Reason.RATE_LIMITED:  # Only a known caller reaches its limits.
             with suppress(Refusal):
                 self._note_envelope(await read_body(self.request, "", SMALL_BYTES, _ENVELOPE_SECONDS))

@@ -48,6 +48,8 @@ def as_rpc_error(
     status, code = reason.http_status, _code_of(reason)
     if reason is Reason.MCP_VERSION_NOT_SUPPORTED:
         data |= {"supported": refusal.metadata["supported"].split(), "requested": refusal.metadata["requested"]}
+    if reason is Reason.RESOURCE_NOT_FOUND:
+        code, data = code if peer.is_modern else mcp.RESOURCE_NOT_FOUND_CODE, data | {"uri": refusal.metadata["uri"]}
     if features := _undeclared_features(refusal, peer):
         status, code = 400, mcp.MISSING_CAPABILITY_CODE
         data |= {"requiredCapabilities": mcp.capabilities_of(features)}
@@ -59,8 +61,12 @@ def as_rpc_error(
 
 
 def _needs_http_error(reason: Reason) -> bool:
-    """Whether the status makes a client log in or ask for a scope, or tells a proxy that it was misled."""
-    return reason.http_status == 401 or reason in (Reason.INSUFFICIENT_SCOPE, Reason.HEADER_MISMATCH)
+    """Whether the status makes a client log in, ask for a scope or start over, or tells a proxy that it was misled."""
+    return reason.http_status == 401 or reason in (
+        Reason.INSUFFICIENT_SCOPE,
+        Reason.HEADER_MISMATCH,
+        Reason.SESSION_ENDED,
+    )
 
 
 def _code_of(reason: Reason) -> int:

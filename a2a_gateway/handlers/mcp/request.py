@@ -14,6 +14,7 @@ from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.vocabulary import GET_AGENT_CARD, STORE, AccessRequest
 from a2a_gateway.protocol import mcp
 from a2a_gateway.revision.revision import Revision
+from a2a_gateway.upstream.mcp.client import LOG_LEVELS
 
 _Params = TypeVar("_Params")
 UNCACHED = {"cacheScope": "private", "ttlMs": 0}
@@ -35,6 +36,9 @@ class McpRequest:
     endpoint: McpEndpoint
     revision: Revision
     principal: Principal
+    decision_id: str
+    log_level: str | None = None
+    """The lowest level of a server's log messages that the caller wants during this request."""
 
     def params(self, shape: type[_Params]) -> _Params:
         """Return the message's params as this type. Raises Refusal."""
@@ -60,6 +64,12 @@ class McpRequest:
     @property
     def cache_hints(self) -> mcp.Json:
         return dict(UNCACHED) if self.peer.is_modern else {}
+
+
+def checked_log_level(level: object) -> str:
+    if not (isinstance(level, str) and level in LOG_LEVELS):
+        raise MalformedParams(Reason.INVALID_PARAMS, f"The log level is not one of {', '.join(LOG_LEVELS)}.")
+    return level
 
 
 class McpProtocolCall:

@@ -16,7 +16,7 @@ from a2a_gateway.guard.origin_label import META_KEY, without_inner_labels
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.state.taints import TaintTracker
-from a2a_gateway.upstream.mcp.client import InputRequest, InputRequired, ToolProgress
+from a2a_gateway.upstream.mcp.client import InputRequest, InputRequired, LogMessage, ToolProgress
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition
 from a2a_gateway.upstream.mcp.errors import invalid_result
 
@@ -79,6 +79,17 @@ class ServerResponseFilter:
             await self._record_and_taint()
         params = msgspec.to_builtins(step) | {"progressToken": token, "_meta": self.label}
         return mcp.Message("2.0", method="notifications/progress", params=params)
+
+    async def log_message(self, step: LogMessage) -> mcp.Message | None:
+        """Return a log message with its text redacted, or None if the guard blocks it. That fails no call."""
+        params = msgspec.to_builtins(step)
+        try:
+            cleaned = await run_guard(params, "reply", partial(self._inspection.clean_json, params))
+        except Refusal:
+            note_findings(self._context.details, self._inspection.findings)
+            return None
+        await self._record_and_taint()
+        return mcp.Message("2.0", method="notifications/message", params=cleaned | {"_meta": self.label})
 
     async def input_requests(self, step: InputRequired) -> dict[str, mcp.Json]:
         def check() -> dict[str, Any]:

@@ -21,8 +21,10 @@ from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls, RequestKey, Suspe
 from a2a_gateway.handlers.mcp.response_filter import ServerResponseFilter
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
-from a2a_gateway.policy.vocabulary import ANSWER_TOOL, AccessRequest
+from a2a_gateway.policy.vocabulary import ANSWER_TOOL, READ_LOG, AccessRequest
 from a2a_gateway.protocol import mcp
+from a2a_gateway.protocol.mcp_prompts import PromptResult
+from a2a_gateway.protocol.mcp_resources import ReadResult
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.upstream.mcp.client import (
@@ -35,6 +37,7 @@ from a2a_gateway.upstream.mcp.client import (
     ToolProgress,
 )
 from a2a_gateway.upstream.mcp.errors import UrlElicitationRequired
+from a2a_gateway.upstream.mcp.resource_cache import ResourceCache
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 
 _Result = TypeVar("_Result")
@@ -49,6 +52,7 @@ class ServerCallParts:
     tokens: UpstreamTokenMinter
     taints: TaintTracker
     marker_tag: str
+    resources: ResourceCache
 
 
 class RelayedRequest(Protocol):
@@ -62,6 +66,9 @@ class RelayedRequest(Protocol):
 
     @property
     def key(self) -> RequestKey: ...
+
+    @property
+    def log_level(self) -> str | None: ...
 
 
 class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
@@ -91,6 +98,7 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
         self._server_name, self._name, self._request_state = server_name, name, request_state
         self._server = revision.tool_servers.get(server_name)
         self._features = frozenset[str]()
+        self._log_level: str | None = None
         self.delivery = ToolDelivery()
         self.content = {"arguments": arguments, "inputResponses": input_responses or {}}
         self.access_requests = self.access_requests_under(revision)
@@ -117,12 +125,15 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
         )
         return inspection.findings
 
-    def _allow_input_requests(self, also_permits: AlsoPermits) -> None:
-        """Work out which kinds of input the server may ask this caller for."""
+    def _decide_extras(self, also_permits: AlsoPermits) -> None:
+        """Work out which kinds of input the server may ask this caller for, and whether its log is passed on."""
         features, entity = self._request.peer.features, self.access_requests[0].resource
         offered = [ask for ask in self._watcher.server.entry.asks if ask in features]
         permitted = {ask for ask in offered if also_permits(AccessRequest(ANSWER_TOOL[ask], entity))}
         self._features = frozenset(each for each in features if each.partition(".")[0] in permitted)
+        if self._request.log_level and self._watcher.server.entry.logging:
+            log = AccessRequest(READ_LOG, self._revision.served_entity("Log", self._server_name))
+            self._log_level = self._request.log_level if also_permits(log) else None
 
     async def perform(self, context: CallContext) -> object:
         async with self._parts.open_calls.cancellable(self._owner_uid, self._request.key):
@@ -148,9 +159,14 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
                         await context.emit(await responses.progress(step, token))
                     continue
                 if isinstance(step, LogMessage):
+                    if self._log_level:  # A resumed call may no longer want or have what it began with.
+                        await self._relay_log(step, context)
                     continue
                 if not isinstance(step, InputRequired):
-                    return await self._reply(step, responses)
+                    reply = await self._reply(step, responses)
+                    if server.entry.resources:
+                        parts.resources.note_links(self._owner_uid, server.entry.uid, _uris_in(step))
+                    return reply
                 context.details["input_turn"] = turns = turns + 1
                 note_findings(context.details, check_turn(server.checks, turns))
                 asks = await responses.input_requests(step)
@@ -173,6 +189,14 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
                 cleanup.pop_all()
                 return result
 
+    async def _relay_log(self, message: LogMessage, context: CallContext) -> None:
+        server, parts = self._watcher.server, self._parts
+        inspection = ContentInspection.of_reply(server.checks, parts.marker_tag, self._watcher.client.hosts)
+        log = self._revision.served_entity("Log", server.name)
+        responses = ServerResponseFilter(server, log, frozenset(), inspection, parts.taints, context)
+        if notification := await responses.log_message(message):
+            await context.emit(notification)
+
     def _begin_or_resume(self, context: CallContext) -> tuple[Run[Any], InputRequired | None, int]:
         """Return the run, the step at which it waits, and how many input requests it has made so far."""
         parts = self._parts
@@ -185,13 +209,9 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
             return parts.tokens.mint_for_tools(context.principal, self._server_name, context.decision_id, time.time())
 
         origin = origin_of_caller(context.principal, self._findings, context.decision_id)
-        return (
-            self._send(
-                ToolCaller(self._owner_uid, mint, self._features, {META_KEY: origin.as_json()}, delivery=self.delivery)
-            ),
-            None,
-            0,
-        )
+        meta = {META_KEY: origin.as_json()}
+        caller = ToolCaller(self._owner_uid, mint, self._features, meta, self._log_level, self.delivery)
+        return self._send(caller), None, 0
 
     def _given_answers(self, step: InputRequired) -> dict[str, mcp.Json] | None:
         """Return the request's answers to what the server asked, or None if one is missing. No other is sent on."""
@@ -211,3 +231,13 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
     def _call_digest(self) -> bytes:
         call = [self._server and self._server.entry.uid, self.method, self._name, self.content["arguments"]]
         return hashlib.sha256(msgspec.json.encode(call, order="sorted")).digest()
+
+
+def _uris_in(result: object) -> list[str]:
+    """Return the URIs of the resources that a checked result has named to its caller."""
+    if isinstance(result, ReadResult):
+        return [each.uri for each in result.contents]
+    blocks = result.content if isinstance(result, mcp.ToolResult) else []
+    blocks = [each.content for each in result.messages] if isinstance(result, PromptResult) else blocks
+    links = [each.uri for each in blocks if isinstance(each, mcp.ResourceLink)]
+    return links + [each.resource.uri for each in blocks if isinstance(each, mcp.EmbeddedResource)]

@@ -29,6 +29,7 @@ class ToolCallRequest:
     mirrored: dict[str, str]
     """The request's Mcp-Param headers, which must agree with its arguments."""
     key: RequestKey
+    log_level: str | None
 
 
 class ToolCall(ServerCall[mcp.ToolResult]):
@@ -59,7 +60,7 @@ class ToolCall(ServerCall[mcp.ToolResult]):
             await run_guard(arguments, "request", require)
         except Refusal as refusal:  # The message quotes the schema as it was before the guard cleaned it.
             raise inspect_refusal(refusal, ContentInspection(server.checks)) from None
-        self._allow_input_requests(also_permits)
+        self._decide_extras(also_permits)
 
     def recheck_upstream(self, revision: Revision) -> None:
         self._parts.lookup.require_still_offered(self._watcher.server, self._name, revision)

@@ -23,7 +23,7 @@ class ToolLookup:
 
     async def watcher_for(self, server: RegisteredToolServer, name: str) -> ToolListWatcher:
         """Return the server's watcher, which has the tool or the prompt among its available ones. Raises Refusal."""
-        self._require_unlocked(server)
+        self.require_unlocked(server)
         if (watcher := await self._registry.for_calling(server, name)) is None:
             raise unreachable("its entry has just changed")
         if watcher.definition(name) is None:
@@ -36,7 +36,7 @@ class ToolLookup:
         server, watcher = revision.tool_servers.get(called.name), self._registry.watchers.get(called.name)
         if server is None or watcher is None or server.entry.uid != called.entry.uid:
             raise _not_found(name, "its server was removed")
-        self._require_unlocked(server)
+        self.require_unlocked(server)
         if not watcher.problem_with(name) and watcher.definition(name) is None:
             raise _not_found(name, "it was withdrawn or changed")
 
@@ -46,7 +46,7 @@ class ToolLookup:
         for watcher in await self._registry.for_listing(afresh=afresh):
             if revision.tool_servers.get(watcher.server.name) == watcher.server:
                 with suppress(Refusal):
-                    self._require_unlocked(watcher.server)
+                    self.require_unlocked(watcher.server)
                     watchers.append(watcher)
         return watchers
 
@@ -67,7 +67,7 @@ class ToolLookup:
         """Return the names of the server's approved prompts as they were last listed, without asking it."""
         return list(watcher.prompts) if (watcher := self._registry.watchers.get(server)) else []
 
-    def _require_unlocked(self, server: RegisteredToolServer) -> None:
+    def require_unlocked(self, server: RegisteredToolServer) -> None:
         self._deny_list.require_unlocked((f"tools:{server.name}", f"tools:{server.entry.uid}"), "this tool server")
 
 

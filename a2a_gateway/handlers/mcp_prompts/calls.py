@@ -68,7 +68,7 @@ class PromptGetCall(ServerCall[PromptResult]):
             if argument.get("required") and argument["name"] not in self.content["arguments"]:
                 message = f"The prompt needs the argument {quoted(argument['name'])}."
                 raise Refusal(Reason.INVALID_PARAMS, message, cause="a required argument is missing")
-        self._allow_input_requests(also_permits)
+        self._decide_extras(also_permits)
 
     def recheck_upstream(self, revision: Revision) -> None:
         self._parts.lookup.require_still_offered(self._watcher.server, PROMPT + self._name, revision)

@@ -50,7 +50,9 @@ class ToolDispatcher:
         if skill := SKILLS.get(name):
             return SkillToolCall(self._runner, revision, principal, skill, params.arguments or {})
         params = msgspec.structs.replace(params, name=name)
-        call = ToolCallRequest(params, request.peer, request.progress_token, dict(request.headers), request.key)
+        call = ToolCallRequest(
+            params, request.peer, request.progress_token, dict(request.headers), request.key, request.log_level
+        )
         return self._tools.call(revision, principal, call)
 
 

@@ -63,7 +63,7 @@ class ToolServerRegistry:
             watcher.refresher.begin()
         for name, watcher in earlier.items():
             if self.watchers.get(name) is not watcher:
-                watcher.is_retired = True
+                watcher.retire()
                 self._tasks.start(watcher.client.close())
                 if name not in self.watchers:
                     self._tell_listeners(name)

@@ -18,6 +18,7 @@ from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
+from a2a_gateway.upstream.mcp.change_listener import ListChangeListener
 from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller
 from a2a_gateway.upstream.mcp.definitions import (
     INSTRUCTIONS,
@@ -32,7 +33,7 @@ from a2a_gateway.upstream.mcp.definitions import (
 from a2a_gateway.upstream.mcp.definitions_file import definitions_path
 from a2a_gateway.upstream.mcp.listing import list_prompts_and_instructions, list_tools
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient
-from a2a_gateway.upstream.refresh import RETRY_SECONDS, BackgroundRefresher, BackgroundTasks
+from a2a_gateway.upstream.refresh import BackgroundRefresher, BackgroundTasks
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ class ToolListWatcher:
         self._good_until = 0.0
         self._recorded: list[str] = []
         self._announced: dict[str, str] = {}
-        self._is_refresh_planned = False
+        self._listener = ListChangeListener(client, gateway, self.refresh_soon, tasks)
         self._lock = asyncio.Lock()
 
     @property
@@ -131,17 +132,13 @@ class ToolListWatcher:
             self._announce()
 
     def refresh_soon(self) -> None:
-        """Refresh because the server says that a list has changed: at once, but no more than once a second."""
+        """Refresh because the server says that a list has changed."""
+        if not self.is_retired:
+            self.refresher.begin_soon()
 
-        async def refresh() -> None:
-            await self.refresher.settle()
-            await asyncio.sleep(max(0, RETRY_SECONDS - self.refresher.age))
-            self._is_refresh_planned = False
-            self.refresher.begin()
-
-        if not (self._is_refresh_planned or self.is_retired):
-            self._is_refresh_planned = True
-            self._tasks.start(refresh())
+    def retire(self) -> None:
+        self.is_retired = True
+        self._listener.stop()
 
     def refresh_if_older(self, seconds: float) -> None:
         """Begin a refresh if the list is older.
@@ -205,6 +202,8 @@ class ToolListWatcher:
             log.warning("tool server %s: %s", self.server.name, problem)
         self.problem = problem
         self._announce()
+        if not (problem or self.is_retired):
+            self._listener.start()
 
     async def _fetch(self) -> str | None:
         """Fetch the definitions, and return the problem with the server's entry, if it has one."""

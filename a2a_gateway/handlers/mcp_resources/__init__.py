@@ -1,0 +1,1 @@
+"""The MCP calls that list and read the resources of upstream servers."""
