@@ -34,9 +34,10 @@ def server():
 
 
 def edit(path, change):
+    """Save the changed file as Notepad would."""
     members = json.loads(path.read_text())
     change(members)
-    path.write_text(json.dumps(members))
+    path.write_text(json.dumps(members, indent="\t"), "utf-8-sig", newline="\r\n")
 
 
 def test_a_new_deployment_serves_what_the_file_has_and_withholds_anything_newer(stopped, server):
@@ -85,7 +86,7 @@ def test_the_file_alone_decides_through_approval_removal_rollback_and_drafts(sto
     assert (stopped.cli("policy", "rollback").code, states_of(stopped, name)["wipe"]) == (0, "new")
     assert "WithdrawTool" in [each["action"] for each in stopped.audit()]
 
-    kept = path.read_bytes()
+    kept = json.loads(path.read_bytes())
     path.rename(stray := path.with_name("other.json"))
     problems = stopped.cli("policy", "apply").err
     assert (f"{name}.json is missing" in problems, "other.json: no tool server's entry uses it" in problems) == (
@@ -95,7 +96,7 @@ def test_the_file_alone_decides_through_approval_removal_rollback_and_drafts(sto
     stray.unlink()
     stopped.edit_trust("tools", name, definitions_in_policy=False)  # The store has followed the file.
     assert (states_of(stopped, name)["wipe"], listed(caller, f"/mcp/{name}")) == ("new", ["echo", "leaky", "more"])
-    assert (stopped.cli("tool", "export", name).code, path.read_bytes()) == (0, kept)
+    assert (stopped.cli("tool", "export", name).code, json.loads(path.read_bytes())) == (0, kept)
     assert (stopped.cli("tool", "remove", name).code, path.exists()) == (0, False)
 
 
