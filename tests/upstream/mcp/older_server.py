@@ -60,9 +60,9 @@ class OlderServer:
             yield self
 
     async def _serve(self, request):
-        call = json.loads(await request.body() or '{"method": "GET"}')
         if early := self.before(request):
             return early
+        call = json.loads(await request.body() or '{"method": "GET"}')
         is_opening = call["method"] in ("initialize", "server/discover", "GET")
         if not is_opening and request.headers.get("mcp-session-id") not in self.sessions:
             return self.lost(call)

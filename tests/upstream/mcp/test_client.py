@@ -285,3 +285,52 @@ def test_an_errors_text_has_no_credential_or_address(server):
         "The tool server failed with error -32603. No table at [address] for [secret]. Try orders.",
         "it answered error -32603",
     )
+
+
+def test_an_abandoned_task_is_cancelled(server):
+    async def run():
+        async with connected(server.url) as client:
+            await client.list_tools(a_caller())
+            async with contextlib.aclosing(client.call(a_caller(), "t", "echo", {}, {})) as steps:
+                await anext(steps)
+            return await asyncio.to_thread(wait_until, lambda: server.calls("tasks/cancel"))
+
+    progress = {"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progress": 1}}
+    server.tools = [definition(execution={"taskSupport": "required"})]
+    server.on["tools/call"] = lambda *_: {"task": {"taskId": "7"}}
+    server.on["tasks/result"] = lambda *_: events(f"data: {json.dumps(progress)}\n\n")
+    assert asyncio.run(run())[0]["params"] == {"taskId": "7"}
+
+
+def test_a_call_that_meets_an_expired_oauth_token_runs_once_with_a_new_one(server, monkeypatch):
+    def check(request):
+        if request.url.query == "token":
+            tokens.append(f"token{len(tokens)}")
+            return JSONResponse({"access_token": tokens[-1]})
+        is_expired = server.calls("tools/list") and request.headers["authorization"] == "Bearer token0"
+        return Response(status_code=401) if is_expired else None
+
+    monkeypatch.setenv("CLIENT_SECRET", "secret")
+    tokens, server.before = [], check
+    oauth = {"token_url": f"{server.url}?token", "client_id": "gateway", "env": "CLIENT_SECRET"}
+    assert (outcome(server.url, oauth=oauth)[0], len(tokens), len(server.calls())) == ("done", 2, 1)
+
+
+def test_a_call_on_a_kept_connection_that_the_server_then_drops_is_not_sent_again():
+    async def serve(reader, writer):
+        with contextlib.closing(writer):
+            while True:
+                length = int((await reader.readuntil(b"\r\n\r\n")).split(b"Content-Length: ")[1].split()[0])
+                seen.append(call := json.loads(await reader.readexactly(length)))
+                if call["method"] == "tools/call":
+                    return
+                body = answer(call, result={"tools": []}).body
+                writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+
+    async def run():
+        async with await asyncio.start_server(serve, "127.0.0.1") as listening:
+            url = f"http://127.0.0.1:{listening.sockets[0].getsockname()[1]}"
+            return await asyncio.to_thread(outcome, url, protocol_version=MODERN)
+
+    seen = []
+    assert (asyncio.run(run())[1], [call["method"] for call in seen]) == (True, ["tools/list", "tools/call"])

@@ -1,5 +1,6 @@
 """What an admin and a caller see of servers that do not behave as the newest SDK's."""
 
+import asyncio
 import sys
 import tomllib
 
@@ -86,6 +87,17 @@ def test_a_failure_says_whether_the_tool_may_have_run_and_the_servers_text_is_gu
     assert [("may have run" in text, "Try again" in text) for text in texts] == [(True, False), (False, True)]
     text, source = failure(lambda call: answer(call, error={"code": -32603, "message": f"No table. {SECRET}"}))
     assert ("No table." in text, SECRET in text, source) == (True, False, f'Tool::"{tool}"')
+
+
+def test_a_call_whose_token_is_revoked_while_the_tool_runs_gets_no_401(gateway, tool_server, add):
+    async def revoke(_):
+        await asyncio.to_thread(gateway.http.post, "/oauth/revoke", data={"token": caller.token}, auth=login)
+        return text_result()
+
+    caller, tool, tool_server.script = gateway.add_client("--group", "users"), f"{add(tool_server.url)[0]}.echo", revoke
+    login = caller.name, caller.secret
+    during, after = call_tool(caller, tool), call_tool(caller, tool)
+    assert (during.status_code, "may have run" in during.text, after.status_code) == (200, True, 401)
 
 
 def test_a_link_in_an_error_reaches_a_caller_who_may_be_asked(add, alice, server):
