@@ -107,7 +107,7 @@ class Limits(TomlSection):
     )
     programs: int = positive(64, "The running processes of stdio tool servers. The longest idle one is evicted.")
     programs_each: int = positive(16, "The running processes of stdio tool servers for one caller.")
-    program_idle_seconds: float = positive(300, "The time for which a stdio process runs without a call.")
+    program_idle_seconds: float = positive(300, "The time for which an idle stdio process or HTTP+SSE stream is kept.")
     input_seconds: float = positive(300, "The time that a caller gets to answer a tool's request for input.")
     subscriptions: int = positive(256, "The MCP resources that one caller's sessions, or one of its streams, follow.")
     open_inputs: int = positive(32, "The number of one caller's tool calls that wait for its input.")

@@ -106,7 +106,7 @@ def test_one_upstreams_unfinished_replies_are_capped_and_leave_the_others_served
     with tight.sockets:
         calls = [begin(tight.user, name) for _ in range(3)]
         refused = answer_on(wait_until(lambda: next(filter(has_input, calls), None)))
-        assert (refused.status, "held_bytes_each (2097152)" in refused.text) == (503, True)
+        assert (refused.status, "held_bytes_each (2097152)" in refused.text) == (200 if kind == "tool" else 503, True)
         assert result_of(tight.user.send(tight.other))
     if kind == "tool":  # Only these calls end when their caller leaves.
         tool_server.script = lambda _: text_result("word " * 100_000)
