@@ -63,7 +63,7 @@ class LocalGateway:
         shutil.copy(Path(__file__).with_name("rules.cedar"), home / "policy/conformance.cedar")
         tools, untrusted = mocks.tools["tools"], mocks.tools["web"]
         self._cli("tool", "add", tools.name, tools.url, "--ask", "elicitation")
-        self._cli("tool", "add", untrusted.name, untrusted.url, "--untrusted")
+        self._cli("tool", "add", untrusted.name, untrusted.url, "--untrusted", "--no-resources")
         declared = ("read:path=path", "refund:amount=integer", "fetch:url=url_host", "mail:to=mail_domain")
         ruled = mocks.tools["ruled"]
         self._cli("tool", "add", ruled.name, ruled.url, *(f"--argument={each}" for each in declared))

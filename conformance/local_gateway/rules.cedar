@@ -11,6 +11,10 @@ when { resource has name && resource.name like "conformance-*" };
 @id("nobody-wipes")
 forbid (principal, action, resource == Tool::"conformance-tools.wipe");
 
+@id("agents-use-the-resources")
+permit (principal in Group::"agents", action, resource is Resource)
+unless { resource.name == "file:///conformance-tools/wipe" };
+
 @id("agents-use-the-prompts")
 permit (principal in Group::"agents", action, resource is Prompt)
 unless { resource == Prompt::"conformance-tools.wipe" };

@@ -5,6 +5,7 @@ from typing import Any
 
 from conformance.mocks.listener import MockReply, ReceivedRequest
 from conformance.mocks.prompts import MockPrompts
+from conformance.mocks.resources import RESOURCE_METHODS, MockResources
 from conformance.protocol.json_values import Json, object_at, text_at, value_at
 
 REVISION = "2026-07-28"
@@ -28,6 +29,7 @@ class MockToolServer:
 
     def reset(self) -> None:
         self.definitions, self.prompts = list(self._approved), MockPrompts(self.name)
+        self.resources = MockResources(self.name)
         self.script: Callable[[Json], Json] = lambda _: text_result(f"from {self.name}", structuredContent={"n": 1})
 
     def serve(self, request: ReceivedRequest) -> MockReply:
@@ -35,7 +37,7 @@ class MockToolServer:
         response: Json
         match text_at(call, "method"):
             case "server/discover":
-                capabilities: Json = {"tools": {}, "prompts": {}, "completions": {}}
+                capabilities: Json = {"tools": {}, "prompts": {}, "completions": {}, "resources": {"subscribe": True}}
                 offer = {"capabilities": capabilities, "instructions": self.prompts.instructions}
                 response = {"result": uncached | {"supportedVersions": [REVISION]} | offer}
             case "tools/list":
@@ -51,6 +53,9 @@ class MockToolServer:
             case "completion/complete":
                 self._calls.append(request)
                 response = {"result": {"resultType": "complete", "completion": {"values": ["world"]}}}
+            case method if method in RESOURCE_METHODS:
+                self._calls.extend([request] if method == "resources/read" else [])
+                return self.resources.serve(call)
             case _:
                 response = {"error": {"code": -32601, "message": "Method not found"}}
         return MockReply({"jsonrpc": "2.0", "id": value_at(call, "id")} | response)

@@ -1,9 +1,12 @@
 """The MCP client calls the target's MCP endpoint, in revision 2026-07-28."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
+import httpx
+
 from conformance.client.agent import bearer
-from conformance.client.http import Headers, build_request
+from conformance.client.http import Headers, ResponseStream, build_request
 from conformance.client.response import Response
 from conformance.errors import NotRun
 from conformance.mocks.tools import REVISION, MockToolServer
@@ -36,20 +39,32 @@ class McpClient:
         return self._run.mocks.settings.tool_name.replace("{server}", own).replace("{tool}", tool)
 
     def post(self, body: Json, role: Role, headers: Headers) -> Response:
-        own = {"Accept": "application/json, text/event-stream", **bearer(self._run.token(role))}
-        return self._run.http.send(build_request("POST", self.url, {**own, **headers}, json=body))
+        return self._run.http.send(self._posting(body, role, headers))
 
     def request(
         self, method: str, role: Role = "first", headers: Headers | None = None, capability: str = "", **params: Any
     ) -> Response:
         """Send an MCP request. `capability` names a client capability to declare."""
+        return self._run.http.send(self._requesting(method, role, headers, capability, params))
+
+    def open(self, method: str, role: Role, **params: Any) -> AbstractContextManager[ResponseStream]:
+        """Send an MCP request whose response is a stream that stays open."""
+        return self._run.http.open(self._requesting(method, role, None, "", params))
+
+    def _posting(self, body: Json, role: Role, headers: Headers) -> httpx.Request:
+        own = {"Accept": "application/json, text/event-stream", **bearer(self._run.token(role))}
+        return build_request("POST", self.url, {**own, **headers}, json=body)
+
+    def _requesting(
+        self, method: str, role: Role, headers: Headers | None, capability: str, params: Json
+    ) -> httpx.Request:
         meta = {
             f"{_META}protocolVersion": REVISION,
             f"{_META}clientInfo": {"name": "a2a-conformance", "version": "1"},
             f"{_META}clientCapabilities": {capability: {}} if capability else {},
         }
         own = {"MCP-Protocol-Version": REVISION, "Mcp-Method": method, "Mcp-Name": params.get("name")}
-        return self.post(rpc_request(method, params | {"_meta": meta}), role, {**own, **(headers or {})})
+        return self._posting(rpc_request(method, params | {"_meta": meta}), role, {**own, **(headers or {})})
 
     def call(self, tool: str, arguments: Json | None = None, server: ServerName = "tools", **more: Any) -> Response:
         return self.request("tools/call", name=self.name_of(tool, server), arguments=arguments or {}, **more)

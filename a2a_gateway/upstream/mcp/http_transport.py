@@ -255,4 +255,5 @@ class McpHttpTransport(HttpTransportBase):
 
 async def _wait_until_open(stream: SessionStream) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(stream.ready.wait(), _SIDE_STREAM_SECONDS)
+        async with asyncio.timeout(_SIDE_STREAM_SECONDS):  # Before Python 3.12, `wait_for` can lose a cancellation.
+            await stream.ready.wait()

@@ -52,7 +52,8 @@ class McpSseTransport(HttpTransportBase):
                 raise refusal_for_status(status, request.method)
             while True:
                 try:
-                    step = await asyncio.wait_for(inbox.get(), self._limits.upstream_silence_seconds)
+                    async with asyncio.timeout(self._limits.upstream_silence_seconds):
+                        step = await inbox.get()
                 except TimeoutError:
                     if len(stream.inboxes) == 1:  # The connection may be dead, and only a new one would show it.
                         stream.close()
