@@ -512,3 +512,17 @@ def test_the_registry_finds_and_describes_only_what_the_caller_may_use(gateway, 
         how = user.skill("tools.describe", name=entry)["invocation"]["a2a"]
         assert "result" in gateway.http.post(how["url"], json=how["body"], headers=user.headers).json()
     assert len(set(listed(user))) > 5000
+
+
+def test_a_list_asks_only_the_servers_of_its_path(gateway, user, server):
+    def tools_seen():
+        headers = {"Authorization": "Bearer " + gateway.cli("token").out.strip()}
+        servers = gateway.http.get("/admin/v1/tools", params={"refresh": "false"}, headers=headers).json()["servers"]
+        return [len(each["tools"]) for each in servers if each["name"] == name]
+
+    name = server.register(gateway)
+    server.tools.append(definition("new"))
+    for path in ("/mcp/store", "/mcp/other") * 5:
+        listed(user, path)
+    assert tools_seen() == [1]
+    wait_until(lambda: listed(user, f"/mcp/{name}") == ["echo"] and tools_seen() == [2])

@@ -1,6 +1,6 @@
 """The MCP endpoints: which tools and prompts each path serves, and under which names."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -44,6 +44,12 @@ class McpEndpoint:
     def includes_server(self, server: str) -> bool:
         """Whether the server's resources, prompts and instructions are served. A set and `_search` have only tools."""
         return self.kind == "all" or self.server == server
+
+    def servers(self, revision: Revision) -> Collection[str]:
+        """Return the names of the servers that have a part here. A list waits for no others."""
+        if self.kind == "set":
+            return {tool.partition(".")[0] for tool in self.tools if "." in tool}
+        return [self.name] if self.kind == "server" else revision.tool_servers.keys()
 
     def includes_tool(self, policy_name: str) -> bool:
         """Whether the tool or skill can be called here. `_search` reaches all of them, though it lists none."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.deny_list import DenyList
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, kind_of
@@ -40,23 +41,25 @@ class ToolLookup:
         if not watcher.problem_with(name) and watcher.definition(name) is None:
             raise _not_found(name, "it was withdrawn or changed")
 
-    async def watchers_in_service(self, revision: Revision, *, afresh: bool = False) -> list[ToolListWatcher]:
-        """Return the watchers of the revision's unlocked servers."""
+    async def watchers_in_service(
+        self, revision: Revision, endpoint: McpEndpoint, *, afresh: bool = False
+    ) -> list[ToolListWatcher]:
+        """Return the watchers of the endpoint's unlocked servers."""
         watchers = []
-        for watcher in await self._registry.for_listing(afresh=afresh):
+        for watcher in await self._registry.for_listing(endpoint.servers(revision), afresh=afresh):
             if revision.tool_servers.get(watcher.server.name) == watcher.server:
                 with suppress(Refusal):
                     self.require_unlocked(watcher.server)
                     watchers.append(watcher)
         return watchers
 
-    async def in_service(self, revision: Revision, *, afresh: bool = False) -> list[ServerTool]:
-        """Return the approved tools of the revision's unlocked servers."""
-        watchers = await self.watchers_in_service(revision, afresh=afresh)
+    async def in_service(self, revision: Revision, endpoint: McpEndpoint, *, afresh: bool = False) -> list[ServerTool]:
+        """Return the approved tools of the endpoint's unlocked servers."""
+        watchers = await self.watchers_in_service(revision, endpoint, afresh=afresh)
         return [(watcher.server, tool) for watcher in watchers for tool in watcher.available.values()]
 
     async def await_first_lists(self) -> None:
-        await self._registry.for_listing(afresh=False)
+        await self._registry.for_listing(self._registry.watchers, afresh=False)
 
     def known_at(self, server: str) -> list[str]:
         """Return the names of the server's approved tools, without asking it. They stay known while it is down."""

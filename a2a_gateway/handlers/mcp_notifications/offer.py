@@ -11,7 +11,7 @@ async def offer_notifications(catalog: ResourceCatalog, offer: McpOffer, request
     """Add the capabilities. A client learns them once, so `/mcp` declares those that a later grant could fill."""
     for kind in offer.capabilities.keys() & {"tools", "prompts"}:
         offer.capabilities[kind]["listChanged"] = True
-    await catalog.registry.for_listing(afresh=False)
+    await catalog.registry.for_listing(request.endpoint.servers(request.revision), afresh=False)
     for watcher in catalog.watchers(request):
         entry, declared = watcher.server.entry, watcher.client.description.capabilities
         for name, is_served, action in (

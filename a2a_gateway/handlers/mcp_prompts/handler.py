@@ -42,7 +42,7 @@ class PromptHandler:
         endpoint, instructions = request.endpoint, {}
         if endpoint.kind == "search":
             return
-        for watcher in await self._parts.lookup.watchers_in_service(request.revision):
+        for watcher in await self._parts.lookup.watchers_in_service(request.revision, endpoint):
             entry, name, declared = watcher.server.entry, watcher.server.name, watcher.client.description.capabilities
             # A server that is down may have prompts later, and a client reads the capabilities only once.
             has_prompts = entry.prompts and ("prompts" in declared or bool(watcher.problem))

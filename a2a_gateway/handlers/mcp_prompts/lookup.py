@@ -28,7 +28,9 @@ class PromptLookup:
         endpoint = self._request.endpoint
         listed = {
             endpoint.listed_name(f"{watcher.server.name}.{name}"): (watcher.server.name, name, prompt)
-            for watcher in await self._tools.watchers_in_service(self._request.revision, afresh=afresh)
+            for watcher in await self._tools.watchers_in_service(
+                self._request.revision, self._request.endpoint, afresh=afresh
+            )
             if endpoint.includes_server(watcher.server.name)
             for name, prompt in watcher.prompts.items()
         }

@@ -60,7 +60,7 @@ class CallerCatalog:
                 await self._agents.await_first_fetch(agent)  # An editor lists once, perhaps just after a start.
                 if route := self._route_to(agent):
                     listed[agent_tool_name(agent.name)] = self._agent_tool(route), None
-        for server, tool in await self._tools.in_service(self._revision, afresh=True):
+        for server, tool in await self._tools.in_service(self._revision, endpoint, afresh=True):
             listed[tool.shown["name"]] = tool.shown, (server, tool)
         names = {endpoint.listed_name(each): each for each in listed if endpoint.includes_tool(each)}
         for number, later in enumerate(sorted(each for each in names if each > name)):
@@ -99,7 +99,7 @@ class CallerCatalog:
             for each in entries
             if kind in (None, each.kind)
         ]
-        tools = await self._tools.in_service(self._revision) if kind in (None, "tool") else []
+        tools = await self._tools.in_service(self._revision, McpEndpoint()) if kind in (None, "tool") else []
         for number, (server, tool) in enumerate(tools):
             if not number % _SCORES_PER_TURN:
                 await let_others_run()
@@ -118,7 +118,7 @@ class CallerCatalog:
 
     async def named(self, name: str) -> CatalogEntry | None:
         """Return the entry with this policy name or listed name."""
-        tools = await self._tools.in_service(self._revision)
+        tools = await self._tools.in_service(self._revision, McpEndpoint())
         dotted = self.policy_name(name, McpEndpoint())
         for server, tool in tools:
             if tool.shown["name"] == dotted and self._may_call(server, tool):

@@ -76,9 +76,9 @@ class ToolServerRegistry:
         for watcher in self.watchers.values():
             watcher.refresh_if_older(self._limits.card_refresh_seconds)
 
-    async def for_listing(self, *, afresh: bool) -> list[ToolListWatcher]:
-        """Return all watchers, after a short wait for stale lists. Unless `afresh`, wait only for first lists."""
-        watchers = list(self.watchers.values())
+    async def for_listing(self, names: Iterable[str], *, afresh: bool) -> list[ToolListWatcher]:
+        """Return these watchers, after a short wait for stale lists. Unless `afresh`, wait only for first lists."""
+        watchers = [self.watchers[name] for name in names if name in self.watchers]
         for watcher in watchers:
             watcher.refresh_if_older(self._limits.tool_refresh_seconds * (1 if afresh else _CALL_AGE_FACTOR))
         # A server that is known to be down is not waited for.

@@ -80,7 +80,7 @@ def test_a_capability_that_a_server_requires_is_an_error_only_if_the_caller_did_
 
 @pytest.mark.parametrize("reason", Reason)
 def test_no_reason_has_a_code_that_mcp_reserves_and_does_not_define(reason):
-    refusal = Refusal(reason, "", metadata={"supported": MODERN, "requested": OLDER})
+    refusal = Refusal(reason, "", metadata={"supported": MODERN, "requested": OLDER, "uri": "a:b"})
     _, error = as_rpc_error(refusal, McpClientFeatures(MODERN, frozenset()), "", has_id=True)
     assert not -32099 <= error["code"] <= -32000 or error["code"] in (-32020, -32021, -32022)
 
