@@ -256,7 +256,7 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
             ToolDispatcher(tools, skill_runner, new_catalog, tool_lookup, AgentToolHandler(agents, open_tool_calls)),
             open_tool_calls,
             new_catalog,
-            PromptHandler(server_calls),
+            PromptHandler(server_calls, resources),
             resources,
             NotificationHandler(stream_parts),
         )

@@ -24,7 +24,7 @@ class ScriptedPrompts(ScriptedTools):
     def __init__(self):
         super().__init__()
         self.prompts, self.instructions, self.capabilities = [prompt()], None, {"tools": {}, "prompts": {}}
-        self.failing = set()
+        self.templates, self.failing = [], set()
         self.script = lambda params: prompt_result()
 
     async def _serve(self, request):
@@ -33,6 +33,10 @@ class ScriptedPrompts(ScriptedTools):
         results = {
             "server/discover": described | ({"instructions": self.instructions} if self.instructions else {}),
             "prompts/list": {"prompts": self.prompts},
+            "resources/list": {"resources": []},
+            "resources/templates/list": {
+                "resourceTemplates": [{"name": "t", "uriTemplate": t} for t in self.templates]
+            },
         }
         if call["method"] in self.failing:
             error = {"code": -32601, "message": "Method not found"}

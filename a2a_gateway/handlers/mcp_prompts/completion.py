@@ -18,6 +18,7 @@ from a2a_gateway.protocol.mcp_prompts import (
     MAX_COMPLETIONS,
     CompleteParams,
     CompleteResult,
+    Completion,
     PromptReference,
     TemplateReference,
 )
@@ -67,10 +68,14 @@ class CompletionCall(ServerCall[CompleteResult]):
         params = self.content["arguments"]
         return self._watcher.client.request(caller, self._server_name, self.method, params, CompleteResult)
 
+    async def _keep_permitted(self, completion: Completion) -> None:
+        """Leave out the values that policy keeps from the caller. It has no say in those of a prompt's argument."""
+
     async def _reply(self, result: CompleteResult, responses: ServerResponseFilter) -> mcp.Json:
         completion = result.completion
         if len(completion.values) > MAX_COMPLETIONS:
             completion.values, completion.has_more = completion.values[:MAX_COMPLETIONS], True
+        await self._keep_permitted(completion)
         await responses.inspect(result, lambda inspection: check_completion(inspection, completion))
         return {"completion": msgspec.to_builtins(completion), "_meta": responses.label}
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from a2a_gateway._lib.shares import let_others_run
-from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call, CallContext
 from a2a_gateway.handlers.mcp.handshake import McpOffer
 from a2a_gateway.handlers.mcp.request import McpRequest
@@ -13,7 +12,9 @@ from a2a_gateway.handlers.mcp_prompts.calls import PromptGetCall, PromptListCall
 from a2a_gateway.handlers.mcp_prompts.completion import PromptCompletionCall
 from a2a_gateway.handlers.mcp_prompts.instructions import attributed
 from a2a_gateway.handlers.mcp_prompts.lookup import PromptLookup
-from a2a_gateway.policy.vocabulary import CALL_TOOL, AccessRequest
+from a2a_gateway.handlers.mcp_prompts.template_completion import TemplateCompletionCall
+from a2a_gateway.handlers.mcp_resources.catalog import ResourceCatalog, may_have_resources
+from a2a_gateway.policy.vocabulary import CALL_TOOL, READ_RESOURCE, AccessRequest
 from a2a_gateway.protocol.mcp_prompts import CompleteParams, PromptReference
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 
@@ -25,6 +26,7 @@ class PromptHandler:
     """The handler for servers' prompts and instructions, and for completion."""
 
     _parts: ServerCallParts
+    _resources: ResourceCatalog
 
     def listing(self, request: McpRequest) -> Call:
         return PromptListCall(self._parts.lookup, request)
@@ -35,7 +37,7 @@ class PromptHandler:
     def complete(self, request: McpRequest) -> Call:
         if isinstance(ref := request.params(CompleteParams).ref, PromptReference):
             return PromptCompletionCall(self._parts, request, ref.name)
-        raise Refusal(Reason.INVALID_PARAMS, "There is no such resource template.")
+        return TemplateCompletionCall(self._resources, request, ref.uri)
 
     async def offer(self, offer: McpOffer, request: McpRequest, context: CallContext) -> None:
         """Add the capabilities, and the instructions of the servers that this caller may use."""
@@ -82,4 +84,5 @@ class PromptHandler:
                 await let_others_run()
             if prompts.may_get(server.name, name):
                 return True
-        return False
+        has_resources = server.entry.resources and may_have_resources(watcher)
+        return has_resources and await self._resources.may_use_any(request, server.name, READ_RESOURCE)
