@@ -14,10 +14,12 @@ SLOW_TESTS := tests/abuse tests/conformance tests/store
 PEERS := tests/interop/peers
 FRAMEWORKS := tests/interop/frameworks
 FRAMEWORKS_READY := $(patsubst $(FRAMEWORKS)/%/requirements.txt,$(VENV)/frameworks/%/ready,$(wildcard $(FRAMEWORKS)/*/requirements.txt))
+MCP_PEERS := tests/interop/mcp
+MCP_ENVIRONMENTS := sdk1 servers
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop interop-sdks interop-frameworks framework-pins crash-test simulate fuzz soak bench bench-store bench-week bench-guard bench-registry bench-policy bench-memory lint docs constraints
+.PHONY: demo test test-slow wheel-test conformance conformance-breaks interop interop-sdks interop-frameworks interop-mcp framework-pins mcp-pins crash-test simulate fuzz soak bench bench-store bench-week bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -37,14 +39,23 @@ conformance: $(VENV)/test-ready
 conformance-breaks: $(VENV)/test-ready
 	BREAKS=all $(PYTEST) --dist load tests/conformance/test_breaks.py $(ARGS)
 
-interop: interop-sdks interop-frameworks
+interop: interop-sdks interop-frameworks interop-mcp
 
 interop-sdks: $(VENV)/test-ready $(VENV)/legacy/ready $(PEERS)/node_modules/.package-lock.json
-	$(PYTEST) tests/interop --ignore=$(FRAMEWORKS) $(ARGS)
+	$(PYTEST) tests/interop --ignore=$(FRAMEWORKS) --ignore=$(MCP_PEERS) $(ARGS)
 
 # The tests run in one process, because each worker would start every framework again.
 interop-frameworks: $(VENV)/test-ready $(FRAMEWORKS_READY)
 	$(BIN)/pytest -q $(FRAMEWORKS) $(ARGS)
+
+interop-mcp: $(VENV)/test-ready $(MCP_ENVIRONMENTS:%=$(VENV)/mcp/%/ready) $(MCP_PEERS)/node_modules/.package-lock.json
+	$(BIN)/pytest -q $(MCP_PEERS) $(ARGS)
+
+mcp-pins: $(VENV)/test-ready
+	for each in $(addprefix $(MCP_PEERS)/,$(MCP_ENVIRONMENTS)); do \
+	  $(BIN)/uv pip compile $$each/requirements.in --output-file $$each/requirements.txt --quiet --upgrade --universal \
+	    --python-version 3.11 --no-annotate --custom-compile-command "make mcp-pins" || exit; \
+	done
 
 framework-pins: $(VENV)/test-ready
 	$(BIN)/python -m tests.interop.frameworks.pin
@@ -114,14 +125,19 @@ $(VENV)/frameworks/%/ready: $(FRAMEWORKS)/%/requirements.txt pyproject.toml | $(
 	$(BIN)/uv pip install --quiet --python $(@D) --requirement $< --editable .
 	@touch $@
 
+$(VENV)/mcp/%/ready: $(MCP_PEERS)/%/requirements.txt | $(VENV)/test-ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement $< --compile-bytecode
+	@touch $@
+
 $(VENV)/litellm/ready: tests/benchmarks/proxy/litellm.txt | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip $(INSTALL) --requirement $<
 	@touch $@
 
-$(PEERS)/node_modules/.package-lock.json: $(PEERS)/package-lock.json
+%/node_modules/.package-lock.json: %/package-lock.json
 	@command -v npm >/dev/null || { echo "make interop needs Node.js 20 or later, with npm"; exit 1; }
-	cd $(PEERS) && npm ci --ignore-scripts --no-audit --no-fund
+	cd $* && npm ci --ignore-scripts --no-audit --no-fund
 
 $(VENV)/demo-ready: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip $(INSTALL) --constraint constraints.txt --editable .
