@@ -182,6 +182,7 @@ class MemoryStorage:
         )
 
 
+@pytest.mark.filterwarnings("ignore:The MCP server at .* lists no scopes")  # It then asks for all, and gets its own.
 def test_the_official_client_signs_a_person_in_for_the_path_and_the_grant_stays_there(gateway, server):
     async def consent(address):
         answer.update(query_of(person.submit(person.get(address), answer="allow").headers["Location"]))
