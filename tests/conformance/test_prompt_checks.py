@@ -1,4 +1,4 @@
-"""The checks of prompts do not count against a target that serves none."""
+"""The checks of prompts and resources do not count against a target that serves none."""
 
 import shlex
 import sys
@@ -6,11 +6,12 @@ import sys
 from tests.harness.conformance import conformance
 
 WITHOUT_PROMPTS = (
-    'case "$*" in *"tool add"*) exec "$0" -m a2a_gateway "$@" --no-prompts;; esac; exec "$0" -m a2a_gateway "$@"'
+    'case "$*" in *"tool add"*) set -- "$@" --no-prompts --no-resources;; esac; exec "$0" -m a2a_gateway "$@"'
 )
 
 
-def test_the_checks_are_absent_for_a_target_without_prompts():
+def test_the_checks_are_absent_for_a_target_without_prompts_or_resources():
     program = shlex.join(["sh", "-c", WITHOUT_PROMPTS, sys.executable])
-    ran = conformance("run", "--self", "--json", "--program", program, "--only", "MCP-02,MCP-21,MCP-22,MCP-24")
-    assert (ran.code, ran.having("pass"), ran.having("absent")) == (0, ["MCP-02"], ["MCP-21", "MCP-22", "MCP-24"])
+    absent = ["MCP-11", "MCP-12", "MCP-13", "MCP-14", "MCP-21", "MCP-22", "MCP-24"]
+    ran = conformance("run", "--self", "--json", "--program", program, "--only", ",".join(["MCP-02", *absent]))
+    assert (ran.code, ran.having("pass"), ran.having("absent")) == (0, ["MCP-02"], absent)
