@@ -34,6 +34,7 @@ class ToolReport(TypedDict):
     digest: str
     problem: str | None
     findings: list[str]
+    unchecked: Annotated[list[str], Meta(description="What the gateway cannot check of the tool's schemas.")]
     approved: NotRequired[Annotated[Raw, Meta(description="The definition or the digest that was approved, or null.")]]
     pending: NotRequired[Annotated[Raw, Meta(description="The MCP definition that waits for approval.")]]
 

@@ -14,7 +14,7 @@ from a2a_gateway.revision.revision import Revision
 _PERMISSIVE_KEYS = {
     "clients": ("webhooks", "webhook_networks", "redirect_uris"),
     "issuers": ("webhooks", "webhook_networks", "default_scopes", "omits_empty_groups"),
-    "tools": ("allow", "allow_read", "pass_env", "asks", "shared"),
+    "tools": ("allow", "allow_read", "pass_env", "asks", "shared", "resources", "prompts", "logging"),
     "memories": ("shared_with",),
 }
 """For each table of trust.toml, the lists and switches that permit something."""

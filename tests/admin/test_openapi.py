@@ -92,6 +92,7 @@ def change_upstreams(tour, agent, tools):
     tour("status")
     [tool] = tour("tools/diff", server=tools.name)["tools"]
     tour("tools/approve", server=tools.name, digests={"echo": tool["digest"]})
+    assert tour("tools/approved", server=tools.name)["definitions"] == {"echo": definition()}
     tools.tools = [definition(description="Says it twice."), definition("other")]
     agent.publish(description="second")
     change = tour("agents/diff", name="changing")

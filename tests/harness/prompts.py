@@ -1,6 +1,8 @@
 """A tool server that also has prompts and instructions, and does as the test says."""
 
+import asyncio
 import json
+import threading
 
 from starlette.responses import JSONResponse
 
@@ -25,6 +27,8 @@ class ScriptedPrompts(ScriptedTools):
         super().__init__()
         self.prompts, self.instructions, self.capabilities = [prompt()], None, {"tools": {}, "prompts": {}}
         self.templates, self.failing = [], set()
+        self.may_list = threading.Event()
+        self.may_list.set()
         self.script = lambda params: prompt_result()
 
     async def _serve(self, request):
@@ -38,6 +42,8 @@ class ScriptedPrompts(ScriptedTools):
                 "resourceTemplates": [{"name": "t", "uriTemplate": t} for t in self.templates]
             },
         }
+        if call["method"] == "prompts/list":
+            await asyncio.to_thread(self.may_list.wait, 30)
         if call["method"] in self.failing:
             error = {"code": -32601, "message": "Method not found"}
             return JSONResponse({"jsonrpc": "2.0", "id": call["id"], "error": error}, 404)

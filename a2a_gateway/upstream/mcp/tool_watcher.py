@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 _MAX_AUDITED_NAMES = 16
 _NOT_APPROVED = b"null"
+_PROMPTS_WAIT_SECONDS = 3  # Tool calls wait for a refresh, so it leaves a slower list of prompts to arrive later.
 
 
 class ApprovedToolRow(Row, kw_only=True):
@@ -79,6 +80,8 @@ class ToolListWatcher:
         self.problem: str | None = "its tools have not been fetched yet"
         self.is_retired = False
         self._offered_tools: dict[str, ToolDefinition] = {}
+        self._offered_others: dict[str, PinnedDefinition] = {}
+        self._others_fetch: asyncio.Task[None] | None = None
         self._offered: dict[str, PinnedDefinition] = {}
         self._stored: dict[str, bytes] | None = None
         self._available: dict[str, PinnedDefinition] = {}
@@ -110,8 +113,11 @@ class ToolListWatcher:
 
     def problem_with(self, name: str) -> str | None:
         """Return why the latest refresh could not tell whether the server offers this definition, if it could not."""
-        unlisted = self._offered.get(UNLISTED_PROMPTS) if kind_of(name) == "prompt" else None
-        return self.problem or (unlisted.problem if unlisted else None)
+        if self.problem or kind_of(name) != "prompt":
+            return self.problem
+        if unlisted := self._offered.get(UNLISTED_PROMPTS):
+            return unlisted.problem
+        return "its prompts are still being listed" if self._is_fetching_others and name not in self._offered else None
 
     @property
     def withheld(self) -> int:
@@ -188,6 +194,10 @@ class ToolListWatcher:
     def _file(self) -> str | None:
         return None if self.server.definitions is None else definitions_path(self.server.name)
 
+    @property
+    def _is_fetching_others(self) -> bool:
+        return self._others_fetch is not None and not self._others_fetch.done()
+
     async def _refresh(self) -> None:
         try:
             problem = await self._fetch()
@@ -210,22 +220,35 @@ class ToolListWatcher:
         limits = self._limits
         async with self._lock:
             await self._read_approvals()
-        self._offered_tools = tools = await list_tools(
-            self.server, self.client, self._gateway, self._offered_tools, limits
-        )
+        self._offered_tools = await list_tools(self.server, self.client, self._gateway, self._offered_tools, limits)
         # The tools go into service first, so that a server that is slow to list its prompts does not delay them.
-        await self._update({name: each for name, each in self._offered.items() if each.kind != "tool"} | tools)
+        await self._update()
         # A tool that was approved once, and is absent for now, is not a misspelling.
         if self.server.misnamed(self._offered, self.approved):
             self._good_until = 0
         else:
             self.problem, self._good_until = None, clock.now() + limits.card_max_age_seconds
-        others = await list_prompts_and_instructions(self.server, self.client, self._gateway, self._offered, limits)
-        await self._update(others | tools)
+        if not self._is_fetching_others:
+            self._others_fetch = self._tasks.start(self._fetch_others())
+            await asyncio.wait([self._others_fetch], timeout=_PROMPTS_WAIT_SECONDS)
         problem = self.server.misnamed(self._offered, self.approved)
         self._good_until = 0 if problem else clock.now() + limits.card_max_age_seconds
         await self._record_withheld()
         return problem
+
+    async def _fetch_others(self) -> None:
+        """Fetch the prompts and the instructions. No failure in them affects the tools."""
+        try:
+            self._offered_others = await list_prompts_and_instructions(
+                self.server, self.client, self._gateway, self._offered_others, self._limits
+            )
+            await self._update()
+            await self._record_withheld()
+        except Exception:
+            log.exception("the prompts of %s could not be checked", self.server.name)
+            self._offered_others, self._offered = {}, dict(self._offered_tools)
+            self._update_available()
+        self._announce()
 
     async def _read_approvals(self) -> None:
         """Read the store's approvals, and make them those of the definitions file if there is one.
@@ -247,9 +270,9 @@ class ToolListWatcher:
                 }
                 await self._save(changes, self._record(action, {"source": self._file}, digests))
 
-    async def _update(self, offered: dict[str, PinnedDefinition]) -> None:
+    async def _update(self) -> None:
         async with self._lock:
-            self._offered = offered
+            self._offered = offered = self._offered_others | self._offered_tools
             self._update_available()  # A changed definition is withheld before the change is recorded.
             if self.is_retired or self._file:
                 return

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from tests.harness.gateway import result_of
+from tests.harness.gateway import result_of, wait_until
 from tests.harness.markers import HIDDEN, SECRET
 from tests.harness.prompts import ScriptedPrompts, complete, get_prompt, prompt, prompt_names, prompt_result, states_of
 from tests.harness.tools import LABEL, listed, mcp, refusal_of
@@ -187,6 +187,16 @@ def test_a_failing_list_of_prompts_leaves_the_tools_in_service(gateway, alice, s
     )
     server.failing = set()
     assert (states_of(gateway, name)["prompt:greet"], prompt_names(alice, name)) == ("approved", ["greet"])
+
+
+def test_a_list_of_prompts_that_hangs_does_not_hold_up_the_tools(gateway, alice, server):
+    name = server.register(gateway)
+    server.may_list.clear()
+    server.tools[0]["description"], server.prompts = "Changed.", [prompt(description="Changed.")]
+    assert gateway.cli("tool", "approve", name).err.endswith("Approved: 1.\n")
+    assert (listed(alice, f"/mcp/{name}"), prompt_names(alice, name)) == (["echo"], ["greet"])
+    server.may_list.set()
+    wait_until(lambda: prompt_names(alice, name) == [])
 
 
 def test_a_server_may_lack_tools_only_if_it_declares_none(gateway, alice, server):
