@@ -93,18 +93,22 @@ class ResourceCatalog:
 
     async def lists(self, request: McpRequest, *, afresh: bool) -> list[CachedResourceList]:
         """Return the caller's list at each server. With several servers, a slow one's may be old or empty."""
-        lists, waits = [], []
+        lists, waits = [], {}
         for watcher in await self.serving(request):
             lists.append(cached := self.parts.resources.list_for(self.caller_at(request, watcher.server.name), watcher))
             if self.is_unlocked(watcher) and may_have_resources(watcher):
-                if afresh or cached.refresher.age >= _KEPT_SECONDS:
+                if afresh:
                     cached.refresher.begin()
+                else:
+                    cached.refresher.begin_if_older(_KEPT_SECONDS)
                 # A server that is known to be down is not waited for, unless it is the only one.
                 if request.endpoint.server or not cached.failure:
-                    waits.append(asyncio.create_task(cached.refresher.settle()))
+                    waits[asyncio.create_task(cached.refresher.settle())] = cached
         try:
             if waits:
-                await asyncio.wait(waits, timeout=None if request.endpoint.server else _WAIT_SECONDS)
+                _, late = await asyncio.wait(waits, timeout=None if request.endpoint.server else _WAIT_SECONDS)
+                for wait in late:  # Until its list comes, it counts as down.
+                    waits[wait].failure = unreachable("it is slow to list its resources")
         finally:
             for wait in waits:
                 wait.cancel()

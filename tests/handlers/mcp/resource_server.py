@@ -26,12 +26,13 @@ class ResourceServer(Server):
         self.texts = {f"{scheme}:///docs/a.md": "alpha", f"{scheme}:///private/key": "hidden"}
         self.scheme, self.legacy, self.description = scheme, legacy, "Does it."
         self.templates, self.reads, self.subscribed = [f"{scheme}://rows/{{id}}/data"], [], []
-        self.bus = InMemorySubscriptionBus()
+        self.bus, self.is_stalled = InMemorySubscriptionBus(), False
         with warnings.catch_warnings(action="ignore"):
             super().__init__(
                 "resources",
                 on_list_tools=self._tools,
                 on_call_tool=self._do,
+                on_list_prompts=self._prompts,
                 on_list_resources=self._resources,
                 on_list_resource_templates=self._templates,
                 on_read_resource=self._read,
@@ -56,7 +57,12 @@ class ResourceServer(Server):
             tools=[types.Tool(name="do", description=self.description, input_schema={"type": "object"})]
         )
 
+    async def _prompts(self, *_):
+        return types.ListPromptsResult(prompts=[types.Prompt(name="greet")])
+
     async def _resources(self, *_):
+        while self.is_stalled:  # noqa: ASYNC110
+            await anyio.sleep(0.05)
         listed = [types.Resource(uri=uri, name=uri.rpartition("/")[2], mime_type="text/plain") for uri in self.texts]
         return types.ListResourcesResult(resources=listed)
 

@@ -13,7 +13,9 @@ from mcp.client.oauth import ClientCredentialsAuth
 from mcp.client.subscriptions import ResourcesListChanged, ResourceUpdated, ToolsListChanged
 
 from a2a_gateway.demo.agents import serving
+from a2a_gateway.protocol.mcp_resources import LIST_KINDS
 from tests.handlers.mcp import resource_server
+from tests.handlers.mcp.test_official_sdk import bridge
 from tests.harness.gateway import Gateway, wait_until
 from tests.harness.markers import HIDDEN, SECRET
 from tests.harness.tools import LABEL, call_tool, listed, mcp, refusal_of
@@ -151,14 +153,16 @@ def test_a_modern_client_hears_of_what_it_may_read(gateway, name):
 
 
 @pytest.mark.parametrize("name", SCHEMES)
-def test_a_client_with_a_handshake_subscribes_and_unsubscribes(gateway, name):
+def test_a_client_with_a_handshake_subscribes_directly_or_through_the_bridge(gateway, name):
     uri, heard, caller = f"{SCHEMES[name]}:///docs/a.md", asyncio.Queue(), gateway.add_client("--group", "users")
 
     async def run():
-        async with connected(caller, f"/mcp/{name}", "legacy", message_handler=heard.put) as client:
-            await client.call_tool("do", {})
+        direct = connected(caller, f"/mcp/{name}", "legacy", message_handler=heard.put)
+        bridged = Client(bridge(gateway, caller), mode="legacy", message_handler=heard.put)
+        async with direct if name == "new" else bridged as client:
+            await client.call_tool(tool := "do" if name == "new" else "old__do", {})
             await client.subscribe_resource(uri)
-            await client.call_tool("do", {"write": {uri: "2"}})
+            await client.call_tool(tool, {"write": {uri: "2"}})
             assert (await asyncio.wait_for(heard.get(), 20)).params.uri == uri
             await client.unsubscribe_resource(uri)
             await asyncio.to_thread(wait_until, lambda: not gateway.servers[name].subscribed)
@@ -190,7 +194,7 @@ def test_a_subscription_ends_with_its_permission_and_a_stream_with_a_lock(gatewa
         call_tool(caller, "new.do", {"write": {lost: "2", kept: "2"}})
         assert brief(next(events)) == ("resources/updated", kept)
         gateway.cli("lock", "add", "tools:old", "--reason", "test")
-        assert {brief(next(events))[0] for _ in range(2)} == {"resources/list_changed", "tools/list_changed"}
+        assert {brief(next(events))[0] for _ in range(3)} == {f"{kind}/list_changed" for kind in LIST_KINDS}
         gateway.cli("lock", "add", f"client:{caller.name}", "--reason", "test")
         assert list(events) == []
     assert gateway.cli("lock", "remove", "tools:old").code == 0
@@ -226,6 +230,11 @@ def test_a_servers_changed_tool_is_withdrawn_at_once_and_announced_again_when_ap
                 assert await anext(events) == ToolsListChanged()
 
     asyncio.run(run())
+    # With no caller listening and none asking for a list, only the gateway's own listener can notice this one.
+    before = gateway.log.count("withheld")
+    call_tool(gateway.user, "new.do", {"reword": "Does all."})
+    wait_until(lambda: gateway.log.count("withheld") > before)
+    assert gateway.cli("tool", "approve", "new").code == 0
 
 
 def test_the_merged_endpoint_reads_from_the_one_server_that_offered_the_uri(gateway):
@@ -275,6 +284,12 @@ def test_contents_pass_the_guard_and_policy_one_by_one(gateway):
     assert SECRET not in str(result) and HIDDEN not in found["file:///t"]  # noqa: PT018
     assert result["_meta"]["a2a-gateway/leftOut"] == 1
     assert caller.name in gateway.cli("taint", "list").out
+    gateway.edit_trust("tools", "rival", sensitive=True)
+    assert gateway.cli("grant", caller.name, "rival", "--read-only").code == 0
+    held = read(caller, "file:///docs/a.md", "/mcp/rival")
+    assert refusal_of(held) == "APPROVAL_REQUIRED"
+    assert gateway.cli("approval", "grant", held.json()["error"]["data"]["metadata"]["approvalId"]).code == 0
+    assert text_of(read(caller, "file:///docs/a.md", "/mcp/rival")) == "alpha"
 
 
 def test_a_uri_is_checked_and_audited_but_never_rewritten(gateway):
@@ -289,7 +304,8 @@ def test_a_uri_is_checked_and_audited_but_never_rewritten(gateway):
     assert (text_of(response), gateway.servers["new"].reads) == (f"file has {uri}", [uri])
     record = gateway.record_of(response)
     assert (record["action"], record["resource"]) == ("ReadResource", 'Resource::"new.FILE:///a%2Fb?…"')
-    assert not {SECRET[1:], "jones"} & {each for each in (SECRET[1:], "jones") if each in str(gateway.audit())}
+    records = str(gateway.audit())
+    assert [each for each in (SECRET[1:], "jones") if each in records] == []
 
 
 def test_long_lists_are_paged_across_servers(gateway):
@@ -319,7 +335,11 @@ def test_a_grant_gives_what_the_entry_serves_and_nothing_else_does(gateway):
     gateway.edit_trust("tools", "old", resources=False)
     assert outcomes() == ["RESOURCE_NOT_FOUND", None, 0]
     assert "lacks resources = true" in gateway.cli("policy", "explain", caller.name, "ReadResource", f"old.{uri}").out
-    gateway.edit_trust("tools", "old", resources=True)
+    assert "lacks resources = true" in gateway.cli("policy", "check").err
+    trust = gateway.home / "policy/trust.toml"
+    trust.write_text(trust.read_text().replace("resources = false", "resources = true"))
+    assert "ReadResource" in gateway.cli("policy", "diff").out
+    gateway.cli("policy", "apply", "--json").json  # noqa: B018
 
 
 def test_a_session_is_bounded_and_can_be_ended(gateway):
@@ -336,12 +356,14 @@ def test_a_session_is_bounded_and_can_be_ended(gateway):
     assert [by_hand(each, "ping", "s").status_code for each in (caller, gateway.user)] == [404, 200]
 
 
-def test_a_shared_programs_log_reaches_no_other_caller_and_a_dead_server_empties_no_list(gateway):
+def test_a_shared_programs_log_reaches_no_other_caller_and_a_dead_or_stalled_server_empties_no_list(gateway):
     program = [sys.executable, shutil.copy(resource_server.__file__, gateway.home.parent / "resources.py"), "legacy"]
     gateway.cli("tool", "add", "prog", "--shared", "--json", "--", *program).json  # noqa: B018
     gateway.cli("tool", "add", "down", "http://127.0.0.1:1/mcp", "--offline", "--json").json  # noqa: B018
     first, second = (gateway.add_client("--group", "wide") for _ in range(2))
-    assert {"program:///docs/a.md", "test:///docs/a.md"} <= set(uris(first))
+    gateway.servers["new"].is_stalled = True
+    wait_until(lambda: {"program:///docs/a.md", "test:///docs/a.md"} <= set(uris(first)))
+    gateway.servers["new"].is_stalled = False
     assert refusal_of(mcp(first, "resources/list", path="/mcp/down")) == "UPSTREAM_UNAVAILABLE"
     with session_stream(second, "s", "/mcp/prog") as events:
         by_hand(second, "logging/setLevel", "s", "/mcp/prog", level="debug")
