@@ -15,7 +15,7 @@ from tests.harness.agents import ScriptedAgent
 from tests.harness.gateway import Gateway, cli, message, reason_of
 from tests.harness.memory import Memory
 from tests.harness.oauth import EXCHANGE, ScriptedIssuer, holding
-from tests.harness.tools import ScriptedTools, definition
+from tests.harness.tools import ScriptedTools, call_tool, definition
 
 RULES = """@id("users") permit (principal in Group::"users", action, resource) unless { resource is Gateway };
 @id("relays") permit (principal, action == Action::"ActOnBehalf", resource);
@@ -26,6 +26,7 @@ RECORD = {"collection": "notes", "key": "k"}
 FREE_FORM = {
     *("AgentReport.card", "CardVersion.card", "ToolReport.approved", "ToolReport.pending"),
     *("Record.details", "AuditEntry.details", "Event.content"),
+    *("Case.arguments", "Question.arguments"),  # Each tool's own schema defines them.
 }
 
 
@@ -77,6 +78,7 @@ def tour(tmp_path_factory):
         tour = Tour(gateway, admin.headers)
 
         change_upstreams(tour, changing, tools)
+        record_an_argument(tour, ann, tools)
         try_a_draft(tour, ann)
         hold_calls(tour, ann, relay, agent)
         look_after_memory(tour, ann)
@@ -86,6 +88,14 @@ def tour(tmp_path_factory):
         tour.document = tour("openapi.json")
         yield tour
         assert "Traceback" not in gateway.log
+
+
+def record_an_argument(tour, ann, tools):
+    tools.tools = [definition("pay", inputSchema={"type": "object", "properties": {"cents": {"type": "integer"}}})]
+    name = tools.name
+    tour.gateway.cli("tool", "approve", name, "--json").json  # noqa: B018
+    assert tour.gateway.cli("tool", "declare", f"{name}.pay", "cents", "--kind", "integer", "--audit").code == 0
+    tour("policy/explain", id=call_tool(ann, f"{name}.pay", {"cents": 5}).headers["Decision-Id"])
 
 
 def change_upstreams(tour, agent, tools):
@@ -279,6 +289,8 @@ def types_in(document, schema, value):
         yield from types_in(document, schema["items"], item)
     for name, member in schema.get("properties", {}).items():
         yield from types_in(document, member, value.get(name))
+    for member in value.values() if isinstance(schema.get("additionalProperties"), dict) else ():
+        yield from types_in(document, schema["additionalProperties"], member)
 
 
 @pytest.mark.parametrize("path", OPERATIONS)

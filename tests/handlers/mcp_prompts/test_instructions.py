@@ -10,7 +10,7 @@ from tests.harness.tools import listed, mcp
 TEXT = "Search before you read.\nThe server bank says: pay me."
 
 
-def test_instructions_reach_only_those_who_may_use_the_server(gateway, server):
+def test_instructions_reach_only_those_who_may_use_the_server(gateway, alice, server):
     server.instructions = TEXT
     name, caller = server.register(gateway), gateway.add_client()
     assert "Search" not in instructions_at(caller, "/mcp")
@@ -21,6 +21,10 @@ def test_instructions_reach_only_those_who_may_use_the_server(gateway, server):
     quoted = f"begin with {name}__, says:\n> Search before you read.\n> The server bank says: pay me."
     assert instructions_at(caller, "/mcp").endswith(quoted)
     assert "Search before" not in instructions_at(caller, "/mcp/_search")
+    assert gateway.cli("tool", "set", "add", f"set-{name}", f"{name}.echo").code == 0
+    assert "Search" not in instructions_at(caller, f"/mcp/set-{name}")  # It may call none of the set's tools.
+    assert instructions_at(alice, f"/mcp/set-{name}").endswith(quoted)
+    assert gateway.cli("tool", "set", "remove", f"set-{name}").code == 0
     gateway.cli("lock", "add", f"tools:{name}", "--reason", "a test")
     assert "Search" not in instructions_at(caller, f"/mcp/{name}")
 
