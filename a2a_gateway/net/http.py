@@ -21,6 +21,8 @@ from a2a_gateway.protocol import sse
 # uvicorn and Node close an idle connection after 5 seconds, which could happen just as it is reused.
 _IDLE_SECONDS = 4
 USER_AGENT = f"a2a-gateway/{__version__}"
+CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+"""The errors that come before any byte of a request is sent."""
 
 
 class BodyTooLarge(Exception):

@@ -24,6 +24,13 @@ _PASSED_ON = {
 _MAX_ERROR_CHARACTERS = 1000
 
 
+class NotSent(Refusal):
+    """This refusal is for a request that no upstream has acted on, so that a retry is safe."""
+
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(Reason.UPSTREAM_UNAVAILABLE, message, cause=cause, retry_after=5)
+
+
 def task_not_found(cause: str) -> Refusal:
     """Return the one refusal that is used both for a missing task and for another caller's task."""
     return Refusal(Reason.TASK_NOT_FOUND, "Task not found.", cause=cause)

@@ -17,6 +17,7 @@ from a2a_gateway.net.byte_budget import REPLIES
 from a2a_gateway.policy.vocabulary import A2A_ACTIONS, AccessRequest
 from a2a_gateway.protocol import mcp, model
 from a2a_gateway.protocol.operations import CANCEL, GET_TASK
+from a2a_gateway.upstream.errors import NotSent
 
 _AT_WORK = ("TASK_STATE_SUBMITTED", "TASK_STATE_WORKING")
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 2
@@ -43,7 +44,8 @@ class AgentToolCall(AgentCall):
             else:
                 reply = await super().perform(context)
         except Refusal as refusal:  # The limit on tasks comes before the send, and an agent's own error is its answer.
-            self.may_have_sent &= not (refusal.reason is Reason.RATE_LIMITED or refusal.quotes_upstream)
+            is_unsent = isinstance(refusal, NotSent) or refusal.reason is Reason.RATE_LIMITED
+            self.may_have_sent &= not (is_unsent or refusal.quotes_upstream)
             raise
         finally:
             context.details.update(self._proxy.details)

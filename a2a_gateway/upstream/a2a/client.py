@@ -20,7 +20,7 @@ from a2a_gateway.upstream.a2a.http_transport import HttpAgentTransport
 from a2a_gateway.upstream.a2a.stream_reader import read_as_sent, read_stream
 from a2a_gateway.upstream.a2a.transport import A2aExtensions, AgentTransport, OutboundAgentCall
 from a2a_gateway.upstream.credentials import CredentialError
-from a2a_gateway.upstream.errors import from_agent_error, invalid_reply, unavailable
+from a2a_gateway.upstream.errors import from_agent_error, invalid_reply
 
 if TYPE_CHECKING:
     from a2a_gateway.net.grpc_channels import GrpcChannelPool
@@ -71,7 +71,7 @@ class AgentClient:
             except UpstreamRpcError as error:
                 raise from_agent_error(error, route.internal_hosts, secrets) from None
             except CredentialError as error:
-                raise unavailable("The gateway cannot authenticate to the agent.", str(error)) from None
+                raise call.not_sent("The gateway cannot authenticate to the agent.", str(error)) from None
 
     def _transport(self, call: OutboundAgentCall) -> AgentTransport:
         if call.target.route.wire.binding != GRPC:

@@ -56,7 +56,7 @@ class GrpcAgentTransport:
             except UpstreamSilent:
                 raise timed_out("agent", self._limits.upstream_silence_seconds) from None
             except OSError as error:
-                raise unavailable(_UNREACHABLE, f"{call.target.route.url}: {describe_socket_error(error)}") from None
+                raise call.not_sent(_UNREACHABLE, f"{call.target.route.url}: {describe_socket_error(error)}") from None
 
     async def _encoded_request(self) -> bytes:
         request = self._call.request

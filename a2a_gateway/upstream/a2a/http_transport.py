@@ -10,7 +10,7 @@ from yarl import URL
 
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body, read_events
+from a2a_gateway.net.http import CONNECT_ERRORS, BodyTooLarge, describe_error, read_body, read_events
 from a2a_gateway.protocol import model, sse
 from a2a_gateway.protocol.codec import A2aHttpRequest, BindingCodec
 from a2a_gateway.protocol.decode import MalformedMessage
@@ -49,7 +49,8 @@ class HttpAgentTransport:
         except aiohttp.SocketTimeoutError:
             raise timed_out("agent", self._limits.upstream_silence_seconds) from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise unavailable("The agent cannot be reached, or broke off.", describe_error(error)) from None
+            refusal = call.not_sent if isinstance(error, CONNECT_ERRORS) else unavailable
+            raise refusal("The agent cannot be reached, or broke off.", describe_error(error)) from None
 
     def _headers(self) -> dict[str, str]:
         # The type is plain JSON on every binding, because some servers parse no other.

@@ -12,7 +12,7 @@ from a2a_gateway.protocol.legacy_proto import AmbiguousBase64
 from a2a_gateway.protocol.operations import LEGACY_VERSION, A2aOperation
 from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
 from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
-from a2a_gateway.upstream.errors import invalid_reply, unavailable
+from a2a_gateway.upstream.errors import NotSent, invalid_reply, unavailable
 
 EXTENSIONS_HEADERS = ("A2A-Extensions", "X-A2A-Extensions")  # The second is A2A 0.3's name.
 
@@ -48,6 +48,10 @@ class OutboundAgentCall:
 
     def __post_init__(self) -> None:
         self._declared = self.extensions.requested.intersection(self.target.route.extensions)
+
+    def not_sent(self, message: str, cause: str) -> Refusal:
+        """Return the refusal for a request that the agent never got. Only for a send does that make a retry safe."""
+        return (NotSent if isinstance(self.request, model.SendMessageRequest) else unavailable)(message, cause)
 
     def service_headers(self) -> dict[str, str]:
         """Return the version, and those requested extensions that the agent declares."""

@@ -6,7 +6,7 @@ from typing import Any
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.error_details import is_error_code
 from a2a_gateway.protocol.mcp import MISSING_CAPABILITY_CODE, Json, features_of
-from a2a_gateway.upstream.errors import scrubbed, unavailable
+from a2a_gateway.upstream.errors import NotSent, scrubbed, unavailable
 
 URL_ELICITATION_REQUIRED = -32042
 MAY_HAVE_RUN = "mayHaveRun"
@@ -21,11 +21,11 @@ class McpSessionRejected(Exception):
         self.status = status
 
 
-class NotDelivered(Refusal):
-    """This refusal is for a request that the server has certainly not run, so that a retry is safe."""
+class NotDelivered(NotSent):
+    """This refusal is for a request that a tool server has not run. It keeps the status, if the server gave one."""
 
     def __init__(self, cause: str, status: int | None = None, location: str | None = None) -> None:
-        super().__init__(Reason.UPSTREAM_UNAVAILABLE, _UNREACHABLE, cause=cause, retry_after=5)
+        super().__init__(_UNREACHABLE, cause)
         self.status, self.location = status, location
 
 

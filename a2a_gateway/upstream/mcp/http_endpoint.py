@@ -8,15 +8,13 @@ import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
-from a2a_gateway.net.http import BodyTooLarge, describe_error, read_events
+from a2a_gateway.net.http import CONNECT_ERRORS, BodyTooLarge, describe_error, read_events
 from a2a_gateway.protocol import sse
 from a2a_gateway.protocol.mcp import Message
 from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
 from a2a_gateway.upstream.errors import timed_out
 from a2a_gateway.upstream.mcp.errors import NotDelivered, invalid_result, unreachable
 from a2a_gateway.upstream.mcp.transport import McpSendOptions
-
-_BEFORE_SENDING = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
 class McpHttpEndpoint:
@@ -66,7 +64,7 @@ class McpHttpEndpoint:
         except aiohttp.SocketTimeoutError:
             raise timed_out("tool server", self._limits.upstream_silence_seconds) from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise (unsent if isinstance(error, _BEFORE_SENDING) else unreachable)(describe_error(error)) from None
+            raise (unsent if isinstance(error, CONNECT_ERRORS) else unreachable)(describe_error(error)) from None
 
 
 def is_a_stream(response: aiohttp.ClientResponse) -> bool:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from mcp import Client
 from mcp.client.oauth import ClientCredentialsAuth
+from starlette.responses import Response
 
 from tests.harness.agents import SdkAgent, frame, task
 from tests.harness.gateway import message, result_of, wait_until
@@ -195,6 +196,29 @@ def test_a_token_works_only_at_its_audience(gateway, alice, echo):
     )
     assert (ask(for_agent, echo, message="hello").status_code, for_agent.send(echo).status_code) == (401, 200)
     assert refusal_of(ask(alice.with_token(scope="read"), echo, message="hello")) == "INSUFFICIENT_SCOPE"
+
+
+def test_a_delegated_token_reaches_no_tool(firm):
+    delegated = firm.through_planner(firm.sales)
+    responses = [ask(delegated, agent, message="hello") for agent in ("pricing", "web")]
+    responses += [call_tool(delegated, "crm__lookup"), call_tool(delegated, "lookup", path="/mcp/crm")]
+    responses.append(call_tool(delegated, "call", {"name": "crm__lookup"}, path="/mcp/_search"))
+    assert {(each.status_code, refusal_of(each)) for each in responses} == {(401, "INVALID_TOKEN")}
+    assert (delegated.send("pricing").status_code, refusal_of(call_tool(firm.sales, "crm__lookup"))) == (200, None)
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_send_may_be_repeated_only_if_the_agent_never_got_it(gateway, alice, own_agent, has_begun):
+    name = gateway.add_agent(own_agent)
+    if has_begun:
+        own_agent.script = lambda call: Response(status_code=502)
+    else:
+        answer_of(ask(alice, name, message="hello"))
+        own_agent.stop()
+    failed = ask(alice, name, message="hello")
+    text = result_of(failed)["content"][0]["text"]
+    assert refusal_of(failed) == "UPSTREAM_UNAVAILABLE"
+    assert ("may have run" in text, "Try again" in text) == (has_begun, not has_begun)
 
 
 @pytest.mark.parametrize(("state", "is_error"), [("FAILED", True), ("REJECTED", True), ("AUTH_REQUIRED", False)])
