@@ -21,8 +21,8 @@ from a2a_gateway.state.deny_list import DenyList
 log = logging.getLogger(__name__)
 
 RECHECK_SECONDS = 0.4  # A forbidden call ends within a second, even if a round of checks takes a while.
-_CALLS_PER_TURN = 50
-_DECISION_SECONDS = 3  # A rule may read the time. For other rules, deciding again is only a cache look-up.
+_TURN_SECONDS = 0.01  # A round of checks then lets other work run.
+_DECISION_SECONDS = 3  # A rule may read the time.
 
 
 @dataclass
@@ -78,9 +78,11 @@ class Reauthorizer:
             self._rechecks.discard(recheck)
 
     async def recheck_all(self) -> None:
-        for number, recheck in enumerate(list(self._rechecks), 1):
-            if not number % _CALLS_PER_TURN:
+        turn_began = time.monotonic()
+        for recheck in list(self._rechecks):
+            if time.monotonic() >= turn_began + _TURN_SECONDS:
                 await asyncio.sleep(0)
+                turn_began = time.monotonic()
             if recheck in self._rechecks:
                 recheck()
 
@@ -106,11 +108,16 @@ class Reauthorizer:
         self._deny_list.require_active(principal)
         if isinstance(call, UpstreamCall):
             call.recheck_upstream(revision)
-        is_stale = revision is not authorized.revision or time.monotonic() >= authorized.at + _DECISION_SECONDS
-        if is_stale or (principal is not earlier and _attributes(principal) != _attributes(earlier)):
+        has_changed = revision is not authorized.revision or (
+            principal is not earlier and _attributes(principal) != _attributes(earlier)
+        )
+        if has_changed or time.monotonic() >= authorized.at + _DECISION_SECONDS:
             if principal.project != earlier.project:
                 raise no_longer_valid("its project has changed")
             requests = call.access_requests_under(revision) if isinstance(call, UpstreamCall) else call.access_requests
+            if not has_changed:  # Decisions on arguments are not cached, and one call can need a hundred.
+                is_timed = revision.policy.may_change_with_time
+                requests = [each for each in requests if not revision.declared_for(each) or is_timed(each)]
             revision.require(principal, [*requests, *authorized.extras])
             authorized.principal, authorized.revision, authorized.at = principal, revision, time.monotonic()
 

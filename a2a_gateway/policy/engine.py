@@ -164,6 +164,9 @@ class PolicyEngine:
         without_findings = msgspec.structs.replace(request_context, findings=())
         return self._decide_each_reading(msgspec.structs.replace(query, request_context=without_findings), now)
 
+    def may_change_with_time(self, request: AccessRequest) -> bool:
+        return self._selector.may_read_time(request)
+
     def _decide(self, query: PolicyQuery, now: float) -> PolicyDecision:
         """Decide a query, or return its cached decision. A decision that may depend on the time is not cached.
 

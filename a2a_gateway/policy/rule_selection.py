@@ -13,7 +13,7 @@ from typing import Any
 import cedarpy
 
 from a2a_gateway._lib.strict_json import objects_in
-from a2a_gateway.policy.vocabulary import CedarEntity, PolicyQuery
+from a2a_gateway.policy.vocabulary import AccessRequest, CedarAction, CedarEntity, PolicyQuery
 
 _Uid = tuple[str, str]
 _CONTEXT = {"Var": "context"}
@@ -38,7 +38,11 @@ class RuleSelector:
         rules = dict(zip(texts, parsed, strict=True))
         self._all_rules = _parse(texts, tuple(texts))
         self._actions = {number: actions_in(rule["action"]) for number, rule in rules.items()}
-        self._reading_time = {number for number, rule in rules.items() if _may_read_time(rule["conditions"])}
+        self._reading_time = {
+            number: _scope_entity(rule["resource"])
+            for number, rule in rules.items()
+            if _may_read_time(rule["conditions"])
+        }
         self._by_scope: dict[tuple[_Uid | None, _Uid | None], list[int]] = defaultdict(list)
         for number, rule in rules.items():
             self._by_scope[_scope_entity(rule["principal"]), _scope_entity(rule["resource"])].append(number)
@@ -51,11 +55,22 @@ class RuleSelector:
             number
             for scope in product({None, *_lineage(query.principal)}, {None, *_lineage(resource)})
             for number in self._by_scope.get(scope, ())
-            if not (named := self._actions[number]) or action.name in named or action.group in named
+            if self._covers(number, action)
         )
         is_worthwhile = len(numbers) <= _MAX_SUBSET_RULES < len(self._actions)
         rules = self._subset(tuple(numbers)) if is_worthwhile else self._all_rules
-        return rules, not self._reading_time.isdisjoint(numbers)
+        return rules, not self._reading_time.keys().isdisjoint(numbers)
+
+    def may_read_time(self, request: AccessRequest) -> bool:
+        """Return whether a rule that reads the time may apply, whoever asks and however the resource is spelt."""
+        types = {entity_type for entity_type, _ in _lineage(request.resource)}
+        return any(
+            self._covers(number, request.action) and (resource is None or resource[0] in types)
+            for number, resource in self._reading_time.items()
+        )
+
+    def _covers(self, number: int, action: CedarAction) -> bool:
+        return not (named := self._actions[number]) or action.name in named or action.group in named
 
 
 def actions_in(scope: Mapping[str, Any]) -> set[str]:
