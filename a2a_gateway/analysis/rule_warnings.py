@@ -1,4 +1,4 @@
-"""Warnings about rules and entries that are valid but probably wrong, because they name something unknown."""
+"""Warnings about rules and entries that are valid but probably wrong, such as those that name something unknown."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from a2a_gateway.errors import Problem
 from a2a_gateway.policy.argument_forms import CASELESS_KINDS
 from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.rule_outline import RuleOutline
-from a2a_gateway.policy.vocabulary import CedarEntity
+from a2a_gateway.policy.vocabulary import CALL_TOOL, CedarEntity
 from a2a_gateway.revision.revision import Revision
 
 _MAX_SUGGESTIONS = 20  # Each suggestion compares a name with every name of its kind, which is slow.
@@ -24,7 +24,8 @@ def warnings_of(revision: Revision) -> list[Problem]:
     for outline in revision.policy.outlines.values():
         raise_if_cancelled()
         found += _unknown_names(revision, outline, suggests=len(found) < _MAX_SUGGESTIONS)
-        found += _open_patterns(revision, outline) if outline.arguments else ()
+        if outline.arguments:
+            found += [*_open_patterns(revision, outline), *_wider_permits(revision, outline)]
     for table, place in declared_places(revision):
         if (project := place.partition("/")[0]) not in (WILDCARD, *revision.projects):
             message, fix = f"no caller is in the project {quoted(project)}", how_to_declare(project)
@@ -63,6 +64,21 @@ def _open_patterns(revision: Revision, outline: RuleOutline) -> Iterator[Problem
                 continue
             message = f"{quoted(f'{first}*{last}')} also matches {quoted(other)}"
             yield outline.rule.problem(message, f"write {quoted(fix)}, and test for the name itself with ==", "like")
+
+
+def _wider_permits(revision: Revision, outline: RuleOutline) -> Iterator[Problem]:
+    """Yield a warning if a permit on arguments limits nothing, because a grant gives its callers every value."""
+    who, what = outline.anchor("principal"), outline.anchor("resource")
+    if outline.effect != "permit" or not (who and what):
+        return
+    who, what = with_attributes(revision, who), with_attributes(revision, what)
+    action = CedarEntity("Action", CALL_TOOL.name, parents=(CedarEntity("Action", CALL_TOOL.group),))
+    for other in revision.policy.outlines.values():
+        is_grant = other.effect == "permit" and not other.has_conditions and other.covers("action", action)
+        if is_grant and other.covers("principal", who) and other.covers("resource", what):
+            message = f"this rule limits nothing, because {quoted(other.name)} permits every value"
+            yield outline.rule.problem(message, f"remove or narrow the rule at {other.rule.place}", "arguments")
+            return
 
 
 def _how_to_add(entity: CedarEntity) -> str:

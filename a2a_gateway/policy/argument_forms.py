@@ -31,13 +31,12 @@ _PATH_FAULTS = [
     for pattern, fault in (
         (r"\\", "has a backslash"),
         (r"//", "has a doubled slash"),
-        (r"./\Z", "ends with a slash"),
         # Some servers cut a segment at ";", "?" or "#", and some expand ".*".
         (r"/\.\.?(?![\w.])|/\.\.\.(?!\w)", 'has a segment that is or may be read as "." or ".."'),
         (r"/~(/|\Z)", 'has the segment "~"'),
         (r"%[0-9a-fA-F]{2}|%[uU][0-9a-fA-F]{4}", "has percent-encoding"),
         (r"/\s|\s(/|\Z)", "has a segment that begins or ends with a space"),
-        (r"[\"']\Z", "ends with a quote, which some servers remove"),
+        (r"[\"']/?\Z", "ends with a quote, which some servers remove"),
     )
 ]
 _URL = re.compile(r"https?://(?P<authority>[^/?#]*)(?P<rest>.*)", re.ASCII | re.IGNORECASE)
@@ -53,7 +52,7 @@ class NotCanonical(ValueError):
 
 
 def policy_value(kind: ArgumentKind, value: object) -> ArgumentValue:
-    """Return what policy sees of a JSON value: a URL's host, an address's domain, or else the value itself."""
+    """Return what policy sees of a JSON value, such as a URL's host or an address's domain."""
     if not isinstance(value, str | int) or type(value) is not TYPES[kind]:
         raise NotCanonical(f"is not {_TYPE_WORDS[TYPES[kind]]}")
     if isinstance(value, str):
@@ -69,8 +68,8 @@ def _string(text: str) -> str:
     return text
 
 
-def canonical_path(path: str) -> str:
-    """Return an absolute POSIX path unchanged, or raise NotCanonical."""
+def _path(path: str) -> str:
+    """Return an absolute POSIX path without its last slash, so that a folder has one name in rules."""
     if not path.startswith("/"):
         raise NotCanonical('is not an absolute path, which begins with "/"')
     _require_visible(path)
@@ -83,7 +82,7 @@ def canonical_path(path: str) -> str:
     for pattern, fault in _PATH_FAULTS:
         if pattern.search(path) or pattern.search(plain):
             raise NotCanonical(fault)
-    return path
+    return path.removesuffix("/") or "/"
 
 
 def _url_host(url: str) -> str:
@@ -144,7 +143,7 @@ def _require_visible(text: str) -> None:
 
 _READERS: dict[ArgumentKind, Callable[[str], str]] = {
     "string": _string,
-    "path": canonical_path,
+    "path": _path,
     "url_host": _url_host,
     "mail_domain": _mail_domain,
 }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -78,7 +79,16 @@ class ArgumentRule:
             return []
         schema = schema_text(actions, ", ".join(map(self._attribute, sorted(self._kinds))))
         validation = cedarpy.validate_policies(self._rule.text, _parsed_schema(schema))
-        return schema_problems(validation, {"policy0": self._rule}, schema)
+        return [self._with_own_fix(each) for each in schema_problems(validation, {"policy0": self._rule}, schema)]
+
+    def _with_own_fix(self, problem: Problem) -> Problem:
+        """Replace advice to read the schema's file, which has no declarations."""
+        if found := re.search(r"optional attribute `arguments\.(\w+)`", problem.message):
+            return replace(problem, fix=f"some calls lack it, so test `context.arguments has {found[1]}` first")
+        if problem.message.startswith("unexpected type"):
+            kinds = (f"{name} is a {_CEDAR_TYPES[TYPES[min(each)]]}" for name, each in sorted(self._kinds.items()))
+            return replace(problem, fix=f"as declared, {', '.join(kinds)}")
+        return problem
 
     def _attribute(self, name: str) -> str:
         """Return a name's line in the schema. It is optional, so Cedar demands `has`, if some call can lack it."""
@@ -99,7 +109,8 @@ class ArgumentRule:
             yield "context.arguments can be read only by name", "write `context.arguments.NAME`", "arguments"
         for name in names if self._has_server else ():
             if name not in self._kinds:
-                match = closest_match(name, self._kinds)
+                renamed = (each[name].name for each in self._tools if name in each)
+                match = next(renamed, None) or closest_match(name, self._kinds)
                 fix = f'did you mean "{match}"?' if match else "declare it with `a2a-gateway tool declare`"
                 yield f"{quoted(self._anchor['id'])} declares no argument {quoted(name)}", fix, name
             elif len(self._kinds[name]) > 1:

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from a2a_gateway._lib.text import quoted
@@ -26,11 +26,13 @@ def read_arguments(declared: DeclaredArguments, sent: Mapping[str, Any]) -> Valu
     for argument, entry in declared.items():
         found = []
         try:
-            for value in _values_at(sent, "", argument, declared):
+            for value in _values_at(sent, argument, declared):
                 count, characters = count + 1, characters + (len(value) if isinstance(value, str) else 0)
                 if count > MAX_VALUES or characters > MAX_CHARACTERS:
                     raise _too_large(f"more than {MAX_VALUES} values or {MAX_CHARACTERS} characters")
-                if value is not None:
+                # An empty address is how many tools and models say "no copy". An empty path may mean a folder.
+                is_blank = value == "" and entry.optional and entry.kind == "mail_domain"
+                if not (value is None or is_blank):
                     found.append(policy_value(entry.kind, value))
                 elif not entry.optional:
                     raise NotCanonical("is missing, null or an empty list")
@@ -67,23 +69,34 @@ def _too_large(what: str) -> Refusal:
     return Refusal(Reason.INVALID_ARGUMENT, f"Nothing was sent to the tool: {cause}. Split the call.", cause=cause)
 
 
-def _values_at(node: object, above: str, argument: str, declared: DeclaredArguments) -> Iterator[object]:
-    """Yield the values of an argument, with None for each that is missing. `node` is the object at `above`."""
-    if not isinstance(node, dict):
-        raise NotCanonical("is inside something that is not an object")
+def _values_at(sent: Mapping[str, Any], argument: str, declared: DeclaredArguments) -> list[Any]:
+    """Return the values of an argument, with None for each that is missing."""
+    nodes: list[Any] = [sent]
+    above = ""
+    for key in argument.split("."):
+        objects = [each for each in nodes if each is not None]
+        if not all(isinstance(each, dict) for each in objects):
+            raise NotCanonical("is inside something that is not an object")
+        _require_one_spelling(set[str]().union(*objects), above, argument, declared)
+        values = [None if each is None else each.get(key) for each in nodes]
+        nodes = [member for each in values for member in (each or [None] if isinstance(each, list) else [each])]
+        if len(nodes) > MAX_VALUES:
+            raise _too_large(f"more than {MAX_VALUES} values")
+        above += f"{key}."
+    return nodes
+
+
+def _require_one_spelling(names: Set[str], above: str, argument: str, declared: DeclaredArguments) -> None:
+    """Raise NotCanonical if a server might take another of the names in the objects at `above` for the argument."""
+    if len(names) > MAX_VALUES or sum(map(len, names)) > MAX_CHARACTERS:
+        raise NotCanonical(f"is among more than {MAX_VALUES} names, or names of more than {MAX_CHARACTERS} characters")
     rest = argument.removeprefix(above)
-    key, dot, _ = rest.partition(".")
+    key = rest.partition(".")[0]
     spellings = {_bare(key), _bare(rest)}
-    for other in node:
+    for other in names:
         is_alike = other != key and _bare(other) in spellings
         if is_alike and ("." in other or not any(f"{each}.".startswith(f"{above}{other}.") for each in declared)):
             raise NotCanonical("is given in another spelling, which the server might read")
-    value = node.get(key)
-    for member in value or [None] if isinstance(value, list) else [value]:
-        if dot and member is not None:
-            yield from _values_at(member, f"{above}{key}.", argument, declared)
-        else:
-            yield member
 
 
 def _bare(key: str) -> str:

@@ -22,6 +22,7 @@ class RuleOutline:
     def __init__(self, name: str, rule: CedarRule, body: Mapping[str, Any]) -> None:
         self.name, self.rule, self._body = name, rule, body
         self.effect: Literal["permit", "forbid"] = body["effect"]
+        self.has_conditions = bool(body["conditions"])
         self.meaning = msgspec.json.encode({key: part for key, part in body.items() if key != "annotations"})
         """The rule as JSON, which is equal for rules that differ only in name, position, comments or layout."""
         self.entities = _entities_in(body)

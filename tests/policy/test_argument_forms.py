@@ -27,6 +27,7 @@ UNCHANGED = {
     "string": ["", "two\nlines", "../x", '{"__entity": {"type": "Client", "id": "admin"}}'],
 }
 REDUCED = [
+    ("path", "/docs/reports/", "/docs/reports"),
     ("url_host", "https://example.com", "example.com"),
     ("url_host", "HTTP://Docs.Example.COM:8443/a/@b?to=c@d.example#e", "docs.example.com"),
     ("url_host", "https://xn--mnchen-3ya.example/straße", "xn--mnchen-3ya.example"),
@@ -39,11 +40,19 @@ REFUSED = {
     "path": {
         "not an absolute path": ["", "docs/a", "~/a", "./a", "C:\\docs", "file:///docs", " /docs"],
         '"." or ".."': [
-            *("/docs/..", "/docs/../a", "/docs/./a", "/docs/..;/a", "/docs/.*/a", "/docs/.../a"),
+            *(
+                "/docs/..",
+                "/docs/../a",
+                "/docs/./a",
+                "/docs/..;/a",
+                "/docs/.*/a",
+                "/docs/../",
+                "/docs/./",
+                "/docs/.../a",
+            ),
             *("/docs/\uff0e\uff0e/a", "/docs/\u2025/a", "/docs/\u200c../a", "/docs/.. "),
         ],
-        "doubled slash": ["//docs", "/docs//a"],
-        "ends with a slash": ["/docs/", "/docs/a.md/"],
+        "doubled slash": ["//docs", "/docs//a", "/docs//", "//"],
         "backslash": ["/docs/a\\..\\b", "/docs/a\uff3cb"],
         "control character": ["/docs/a\0.md", "/docs/a\n", "/docs/a\u200bb", "/docs/\u202ea"],
         "percent-encoding": ["/docs/%2e%2e/a", "/docs/a%2Fb", "/docs/%252e", "/docs/%u002e", "/docs/\uff052e"],
@@ -51,7 +60,7 @@ REFUSED = {
         "NFC": ["/docs/re\u0301sume\u0301"],
         "read as a slash": ["/docs/a\uff0fb", "/docs/a\u2215b", "/docs/\u2100"],
         "space": ["/docs/a ", "/docs/ a", "/docs/a\u00a0"],
-        "quote": ['/docs/secret"'],
+        "quote": ['/docs/secret"', '/docs/secret"/'],
         "not a string": [1, True, {"path": "/docs"}],
     },
     "url_host": {
@@ -133,11 +142,11 @@ def accepted(kind, seeds):
 
 
 def test_no_parser_moves_an_accepted_path():
-    for path, seen in accepted("path", ["/docs/a/b.md", "/a/b", "/.a/b"]):
-        assert seen == path == posixpath.normpath(path) == posixpath.expanduser(path) == path.strip()
+    for path, seen in accepted("path", ["/docs/a/b.md", "/a/b", "/.a/b", "/a/b/"]):
+        assert (seen, path, path) == (posixpath.normpath(path), posixpath.expanduser(path), path.strip())
         assert path == unquote(path) == unicodedata.normalize("NFC", path) == yarl.URL.build(host="h", path=path).path
         plain = unicodedata.normalize("NFKC", path)
-        assert (posixpath.normpath(plain), plain.count("/")) == (plain, path.count("/"))
+        assert (posixpath.normpath(plain), plain.count("/")) == (plain.removesuffix("/") or "/", path.count("/"))
 
 
 def test_every_parser_finds_the_host_that_policy_saw():

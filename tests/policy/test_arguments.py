@@ -1,12 +1,17 @@
 """Rules on a tool's arguments: their validation, their decisions, and which tools they leave listed."""
 
+import math
+from unittest.mock import Mock, patch
+
 import pytest
 
 from a2a_gateway.analysis.rule_warnings import warnings_of
 from a2a_gateway.analysis.what_if_question import Question, principal_in
 from a2a_gateway.errors import ConfigError, Reason, Refusal
+from a2a_gateway.gate.call import UpstreamCall
+from a2a_gateway.gate.reauthorization import AuthorizedCall, Reauthorizer
 from a2a_gateway.policy.vocabulary import CALL_TOOL, AccessRequest
-from a2a_gateway.upstream.mcp.declared_arguments import unlisted_argument
+from a2a_gateway.upstream.mcp.declared_arguments import mistyped_argument, unlisted_argument
 from tests.harness.declared import declaring, on
 
 
@@ -29,6 +34,7 @@ def revision():
     return declaring(
         on("read", '$.path like "/docs/*"')
         + on("read", '$.path like "/docs/secret/*"', "forbid")
+        + on("read", '$.path == "/docs/plan"', "forbid")
         + on("refund", "$.amount > 0 && $.amount <= 100")
         + on("send", '["Example.COM"].contains($.recipient)')
         + on("fetch", '$.url like "*.Example.com" && principal.project != "Other"')
@@ -42,6 +48,12 @@ A, B = "a@example.com", "b@other.example"
 CALLS = [
     ("read", {"path": "/docs/a b.md", "other": 1.5}, "allowed"),
     ("read", {"path": "/docs-private/a"}, "denied"),
+    ("read", {"path": "/docs/reports/"}, "allowed"),
+    *(("read", {"path": path}, "denied") for path in ("/docs/", "/docs/plan", "/docs/plan/")),
+    ("read", {"path": "/docs/a"} | {f"k{n}": 0 for n in range(999)}, "allowed"),
+    ("read", {"path": "/docs/a"} | {f"k{n}": 0 for n in range(1000)}, "among more than 1000 names"),
+    ("read", {"path": "/docs/a", "k" * 70_000: 0}, "names of more than 65536 characters"),
+    ("edit", {"edits": [{"filePath": "/a", "old": "", "new": ""}] * 900}, "allowed"),
     ("read", {"path": "/DOCS/a"}, "denied"),
     ("read", {"path": "/docs/SECRET/a"}, "denied"),
     ("read", {"path": ["/docs/a", "/docs/b"]}, "allowed"),
@@ -62,6 +74,8 @@ CALLS = [
     ("send", {"to": [A] * 900, "cc": None}, "allowed"),
     ("send", {"to": [A] * 1001}, "more than 1000 values"),
     ("send", {"to": [A], "cc": []}, "allowed"),
+    ("send", {"to": [A], "cc": ""}, "allowed"),
+    ("send", {"to": "", "cc": A}, '"to" is not one bare address'),
     ("send", {"to": [A], "cc": [A, B]}, "denied"),
     ("send", {"to": [A], "CC": [B]}, '"cc" is given in another spelling'),
     ("send", {"cc": [A]}, '"to" is missing'),
@@ -93,6 +107,60 @@ def test_a_request_that_lacks_the_callers_arguments_is_refused(revision):
     )
 
 
+@pytest.mark.parametrize(
+    ("scope", "decisions"),
+    [
+        ("action, resource", 100),
+        ('action, resource in ToolServer::"CRM"', 100),
+        ('action == Action::"CallTool", resource == Tool::"crm.read"', 100),
+        ('action, resource == Agent::"pricing"', 0),
+        ('action == Action::"SendMessage", resource', 0),
+    ],
+)
+def test_a_running_call_is_decided_again_only_if_the_time_can_matter(scope, decisions):
+    late = f'forbid (principal, {scope}) when {{ context.time > datetime("2999-01-01") }};'
+    revision = declaring(on("read", '$.path like "/docs/*"') + late)
+    principal, request = request_for(revision, "read", sent={"path": [f"/docs/{n}" for n in range(100)]})
+    call = Mock(UpstreamCall, streams=False, access_requests_under=lambda _: [request])
+    authenticator = Mock(current_principal=lambda *_: principal)
+    reauthorizer = Reauthorizer(Mock(revision=revision), authenticator, Mock(), ends_streams_at_expiry=False)
+    with patch.object(revision.policy, "decide", wraps=revision.policy.decide) as decide:
+        reauthorizer._check(AuthorizedCall(call, principal, revision, (), at=-math.inf))
+    assert decide.call_count == decisions
+
+
+@pytest.mark.parametrize(
+    ("other", "warns"),
+    [
+        (on("refund"), True),
+        (on(""), True),
+        ('permit (principal, action in Action::"write", resource);', True),
+        (on("read"), False),
+        (on("refund", "context.approved"), False),
+        (on("refund", who='principal == Client::"relay"'), False),
+    ],
+)
+def test_a_limit_that_a_grant_undoes_gets_a_warning(other, warns):
+    warnings = warnings_of(declaring(on("refund", "$.amount <= 100") + other))
+    assert any("limits nothing" in each.message for each in warnings) == warns
+
+
+@pytest.mark.parametrize(
+    ("tool", "name", "schema", "fits"),
+    [
+        ("refund", "amount", {"type": "number"}, True),
+        ("refund", "amount", {"type": ["string", "null"]}, False),
+        ("read", "path", {"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "null"}]}, True),
+        ("read", "path", {"type": "array", "items": {"type": "object"}}, False),
+        ("read", "path", {"type": "str"}, True),
+        ("read", "path", {}, True),
+    ],
+)
+def test_a_kind_must_fit_a_type_that_the_schema_gives(revision, tool, name, schema, fits):
+    declared = revision.policy.arguments[f"crm.{tool}"]
+    assert (mistyped_argument(declared, {"properties": {name: schema}}) is None) == fits
+
+
 def test_a_callers_values_do_not_fill_the_decision_cache():
     revision = declaring('permit (principal, action in Action::"write", resource is Tool);')
     for number in range(20):
@@ -110,7 +178,9 @@ def test_a_callers_values_do_not_fill_the_decision_cache():
         (on("other", '$.path == "/a"'), "tool declare"),
         (on("refund", '$.amount == "100"'), "not compatible"),
         (on("refund", "$.amount < 5 && context.taint"), "taint"),
-        (on("", '$.path == "/a"'), "optional attribute"),
+        (on("", '$.path == "/a"'), "test `context.arguments has path` first"),
+        (on("refund", '$.amount <= "100"'), "amount is a Long"),
+        (on("send", '$.to == "example.com"'), 'did you mean "recipient"'),
         (on("edit", "$.dry"), "optional attribute"),
         (on("read", '$ == {path: "/a"}'), "only by name"),
         ("forbid (principal, action, resource) when { context has arguments.path };", "needs CallTool and a tool"),

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from a2a_gateway._lib.text import quoted
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of, non_empty
 from a2a_gateway.config.arguments import ArgumentKind
@@ -37,8 +38,7 @@ def declare(
         raise typer.BadParameter("give either --kind, with any of --as, --optional and --audit, or --remove")
     with edit_trust(home, output.say) as edit:
         change_declarations(edit, server, tool, dict.fromkeys(arguments, None if remove else entry))
-        if not (remove or offline):
-            check_declarations(edit.check(), server, tool, home)
+        unseen = [] if remove or offline else check_declarations(edit.check(), server, tool, home)
         declared = edit.save().policy.arguments.get(target, {})
         edit.apply()
     if json:
@@ -50,5 +50,7 @@ def declare(
             for flags in [(each.optional, each.audit)]
         ]
         output.show_table(("ARGUMENT", "KIND", "IN RULES", "OPTIONAL", "AUDITED"), rows)
+        if unseen:
+            output.say(f"No rule limits its other arguments: {', '.join(map(quoted, unseen))}.")
     else:
         output.say(f"Policy sees no argument of {target}.")

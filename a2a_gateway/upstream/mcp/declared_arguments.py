@@ -1,4 +1,4 @@
-"""The check that a tool's input schema has each argument that its entry declares to policy.
+"""This module compares the arguments that an entry declares to policy with the tool's input schema.
 
 With a misspelt declaration, a caller could show policy one value and give the tool another.
 """
@@ -11,6 +11,8 @@ from urllib.parse import unquote
 from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.config.arguments import DeclaredArguments
 from a2a_gateway.protocol import mcp
+
+_JSON_TYPES = {"integer": ("integer", "number"), "boolean": ("boolean",)}
 
 
 def unlisted_argument(declared: DeclaredArguments, schema: mcp.Json) -> tuple[str, str] | None:
@@ -29,18 +31,42 @@ def unlisted_argument(declared: DeclaredArguments, schema: mcp.Json) -> tuple[st
     return None
 
 
+def mistyped_argument(declared: DeclaredArguments, schema: mcp.Json) -> tuple[str, str] | None:
+    """Return the first declared argument whose kind no value of the schema can have, and the schema's types."""
+    for argument, entry in declared.items():
+        nodes: list[Any] = [schema]
+        for key in argument.split("."):
+            nodes = [each[key] for each in _properties_in(nodes, schema) if key in each]
+        given = (each.get("type") for each in _alternatives(nodes, schema))
+        types = {str(name) for each in given if each for name in (each if isinstance(each, list) else [each])}
+        types &= {"string", "integer", "number", "boolean", "object"}
+        if types and types.isdisjoint(_JSON_TYPES.get(entry.kind, ("string",))):
+            return argument, " or ".join(sorted(types))
+    return None
+
+
+def undeclared_arguments(declared: DeclaredArguments, schema: mcp.Json) -> list[str]:
+    """Return the schema's outermost arguments of which policy sees nothing."""
+    seen = {argument.partition(".")[0] for argument in declared}
+    return list(dict.fromkeys(name for each in _properties_in([schema], schema) for name in each if name not in seen))
+
+
 def _properties_in(nodes: Iterable[Any], root: mcp.Json) -> list[mcp.Json]:
-    """Return each `properties` that describes these values, or their members if they are lists."""
-    found, seen, left = [], set(), list(nodes)
+    return [each["properties"] for each in _alternatives(nodes, root) if isinstance(each.get("properties"), dict)]
+
+
+def _alternatives(nodes: Iterable[Any], root: mcp.Json) -> list[mcp.Json]:
+    """Return each schema that describes these values, or their members if they are lists."""
+    found: dict[int, mcp.Json] = {}
+    left = list(nodes)
     while left:
         if isinstance(node := left.pop(), list):
             left += node
-        elif isinstance(node, dict) and id(node) not in seen:
-            seen.add(id(node))
-            found += [node["properties"]] if isinstance(node.get("properties"), dict) else []
+        elif isinstance(node, dict) and id(node) not in found:
+            found[id(node)] = node
             left += [node.get(key) for key in ("items", "prefixItems", "allOf", "anyOf", "oneOf", "then", "else")]
             left.append(_referenced(node.get("$ref"), root))
-    return found
+    return list(found.values())
 
 
 def _referenced(reference: object, root: mcp.Json) -> Any:

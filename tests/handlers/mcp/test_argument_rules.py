@@ -55,9 +55,9 @@ def gateway(tmp_path_factory):
         own.ann, own.stranger = own.add_client("--group", "sales", "--rate", "0"), own.add_client()
         own.cli("tool", "add", "crm", own.tools_url, "--argument", "read:path=path", "--json").json  # noqa: B018
         mail = ("--kind", "mail_domain", "--as", "recipient")
+        assert 'its other arguments: "copies".' in own.cli("tool", "declare", "crm.send", "to", *mail).err
         for words in (
             ("crm.refund", "amount", "--kind", "integer", "--audit"),
-            ("crm.send", "to", *mail),
             ("crm.send", "copies.cc", *mail, "--optional"),
         ):
             assert words[1] in own.cli("tool", "declare", *words, "--json").json
@@ -79,6 +79,7 @@ def test_the_official_client_gets_through_only_with_permitted_arguments(gateway,
             }
             for tool, arguments, is_error, text in (
                 ("read", {"path": "/docs/résumé 100%.md"}, False, "/docs/résumé 100%.md"),
+                ("read", {"path": "/docs/reports/"}, False, "/docs/reports/"),
                 ("read", {"path": "/docs-private/a"}, True, "It permits some other values of: path."),
                 ("read", {"path": "/docs/../etc"}, True, 'the argument "path" has a segment'),
                 ("refund", {"amount": 100}, False, "100"),
@@ -119,14 +120,28 @@ def test_only_an_audited_value_is_recorded_and_explain_says_when_it_cannot_know(
     assert "unseen" not in json.dumps(gateway.audit()) + gateway.log + stored.decode("latin-1")
 
 
-def test_an_approval_covers_one_value(gateway):
-    held = call_tool(gateway.ann, "crm.refund", {"amount": 500})
-    assert refusal_of(held) == "APPROVAL_REQUIRED"
-    assert refusal_of(call_tool(gateway.ann, "crm.refund", {"amount": "500"})) == "INVALID_ARGUMENT"
-    [approval] = gateway.cli("approval", "list", "--json").json
-    assert gateway.cli("approval", "grant", approval["id"]).code == 0
-    outcomes = [refusal_of(call_tool(gateway.ann, "crm.refund", {"amount": each})) for each in (501, 500)]
-    assert outcomes == ["APPROVAL_REQUIRED", None]
+ROUTES = {
+    "policy name": lambda who, tool, sent: call_tool(who, f"crm.{tool}", sent),
+    "listed name": lambda who, tool, sent: call_tool(who, f"crm__{tool}", sent),
+    "own path": lambda who, tool, sent: call_tool(who, tool, sent, path="/mcp/crm"),
+    "search": lambda who, tool, sent: call_tool(
+        who, "call", {"name": f"crm__{tool}", "arguments": sent}, path="/mcp/_search"
+    ),
+}
+
+
+@pytest.mark.parametrize(("amount", "call"), list(enumerate(ROUTES.values(), 500)), ids=list(ROUTES))
+def test_every_route_has_the_rules_and_an_approval_covers_one_value_once(gateway, amount, call):
+    gateway.received.clear()
+    outcomes = [refusal_of(call(gateway.ann, "read", {"path": each})) for each in ("/docs/a", "/etc/a", "/docs/../a")]
+    assert outcomes == [None, "POLICY_DENIED", "INVALID_ARGUMENT"]
+    held = call(gateway.ann, "refund", {"amount": amount}).json()["result"]["_meta"]["a2a-gateway/refusal"]
+    assert gateway.cli("approval", "grant", held["metadata"]["approvalId"]).code == 0
+    outcomes = [
+        refusal_of(call(gateway.ann, "refund", {"amount": each})) for each in (f"{amount}", 999, amount, amount)
+    ]
+    assert outcomes == ["INVALID_ARGUMENT", "APPROVAL_REQUIRED", None, "APPROVAL_REQUIRED"]
+    assert gateway.received == ["/docs/a", amount]
 
 
 def test_the_guard_never_changes_a_value_that_policy_has_seen(gateway):
@@ -164,6 +179,7 @@ def test_a_declaration_that_the_server_lacks_is_refused_or_takes_it_out_of_servi
     before = trust.read_text()
     for words, error in (
         (("declare", "crm.read", "paht", "--kind", "path"), 'the argument "paht" of "read". Did you mean "path"?'),
+        (("declare", "crm.send", "copies", "--kind", "mail_domain"), '"copies" has the type object'),
         (("declare", "crm.raed", "path", "--kind", "path"), 'the tool "raed". Did you mean "read"?'),
         (("declare", "crm.read", "path", "--remove"), 'declares no argument "path"'),
         (("add", "other", gateway.tools_url, "--argument", "read:paht=path"), '"paht"'),
