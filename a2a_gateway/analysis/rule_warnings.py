@@ -1,6 +1,6 @@
 """Warnings about rules and entries that are valid but probably wrong, such as those that name something unknown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from a2a_gateway._lib.cancellation import raise_if_cancelled
 from a2a_gateway._lib.text import closest_match, printable, quoted
@@ -24,13 +24,21 @@ def warnings_of(revision: Revision) -> list[Problem]:
     for outline in revision.policy.outlines.values():
         raise_if_cancelled()
         found += _unknown_names(revision, outline, suggests=len(found) < _MAX_SUGGESTIONS)
-        if outline.arguments:
-            found += [*_open_patterns(revision, outline), *_wider_permits(revision, outline)]
+        found += _open_patterns(revision, outline) if outline.arguments else ()
+        if outline.arguments and (wider := _wider_permit(revision, outline, revision.policy.outlines.values())):
+            message = f"this rule limits nothing, because {quoted(wider.name)} permits every value"
+            found.append(outline.rule.problem(message, f"remove or narrow the rule at {wider.rule.place}", "arguments"))
     for table, place in declared_places(revision):
         if (project := place.partition("/")[0]) not in (WILDCARD, *revision.projects):
             message, fix = f"no caller is in the project {quoted(project)}", how_to_declare(project)
             found.append(problem_at(TRUST_FILE, revision.files[TRUST_FILE], (table, place), message, fix))
     return found
+
+
+def limits_undone_by(revision: Revision, rule_text: str) -> list[RuleOutline]:
+    """Return the permits on arguments that limit nothing beside the rule with this text."""
+    grants = [each for each in revision.policy.outlines.values() if rule_text in each.rule.text]
+    return [each for each in revision.policy.argument_outlines if _wider_permit(revision, each, grants)]
 
 
 def _unknown_names(revision: Revision, outline: RuleOutline, *, suggests: bool) -> Iterator[Problem]:
@@ -66,19 +74,18 @@ def _open_patterns(revision: Revision, outline: RuleOutline) -> Iterator[Problem
             yield outline.rule.problem(message, f"write {quoted(fix)}, and test for the name itself with ==", "like")
 
 
-def _wider_permits(revision: Revision, outline: RuleOutline) -> Iterator[Problem]:
-    """Yield a warning if a permit on arguments limits nothing, because a grant gives its callers every value."""
+def _wider_permit(revision: Revision, outline: RuleOutline, others: Iterable[RuleOutline]) -> RuleOutline | None:
+    """Return a rule that gives the callers of a permit on arguments the same tools with every value."""
     who, what = outline.anchor("principal"), outline.anchor("resource")
     if outline.effect != "permit" or not (who and what):
-        return
+        return None
     who, what = with_attributes(revision, who), with_attributes(revision, what)
     action = CedarEntity("Action", CALL_TOOL.name, parents=(CedarEntity("Action", CALL_TOOL.group),))
-    for other in revision.policy.outlines.values():
+    for other in others:
         is_grant = other.effect == "permit" and not other.has_conditions and other.covers("action", action)
         if is_grant and other.covers("principal", who) and other.covers("resource", what):
-            message = f"this rule limits nothing, because {quoted(other.name)} permits every value"
-            yield outline.rule.problem(message, f"remove or narrow the rule at {other.rule.place}", "arguments")
-            return
+            return other
+    return None
 
 
 def _how_to_add(entity: CedarEntity) -> str:

@@ -6,6 +6,7 @@ import typer
 
 from a2a_gateway._lib.text import printable
 from a2a_gateway.analysis.grant_rules import GRANTS
+from a2a_gateway.analysis.rule_warnings import limits_undone_by
 from a2a_gateway.cli._shared import output
 from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.policy_editing.grants import change_grants, grant_warnings
@@ -48,3 +49,5 @@ def command(
     for grant in grants:
         for warning in grant_warnings(grant, after, read_only=read_only, remove=remove):
             output.say(printable(f"warning: {warning}."))
+        for limit in limits_undone_by(after, grant.text):
+            output.say(printable(f"warning: this permits every argument, so {limit.name} now limits nothing."))

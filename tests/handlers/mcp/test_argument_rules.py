@@ -144,6 +144,12 @@ def test_every_route_has_the_rules_and_an_approval_covers_one_value_once(gateway
     assert gateway.received == ["/docs/a", amount]
 
 
+def test_a_grant_says_that_it_undoes_a_limit(gateway):
+    granting = ("grant", "sales", "crm.refund")
+    warned = ["now limits nothing" in gateway.cli(*granting, *more).err for more in ((), ("--remove",))]
+    assert warned == [True, False]
+
+
 def test_the_guard_never_changes_a_value_that_policy_has_seen(gateway):
     gateway.received.clear()
     response = call_tool(gateway.ann, "crm.read", {"path": "/docs/ghp_" + "a1B2c3" * 6})
