@@ -11,17 +11,22 @@ from a2a_gateway.cli._shared.options import Json, home_of
 from a2a_gateway.config.home import SETTINGS_FILE
 from a2a_gateway.config.keyring import read_keyring
 from a2a_gateway.config.settings import DEFAULT_PORT
-from a2a_gateway.local_admin.new_home import create_home
+from a2a_gateway.local_admin.new_home import create_home, create_home_for_policy
+
+_STARTER_POLICY = "admins administer, anyone reads public cards, nothing else is allowed"
 
 
 def command(
     context: typer.Context,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = DEFAULT_PORT,
+    keep_policy: Annotated[
+        bool, typer.Option("--keep-policy", help="Use the policy and settings that the folder has, as in a git clone.")
+    ] = False,
     json: Json = False,
 ) -> None:
-    """No existing file is ever overwritten."""
+    """No existing file is overwritten. With --keep-policy, trust.toml gets the admin's key if that is new."""
     home = home_of(context)
-    create_home(home, port)
+    create_home_for_policy(home, port, output.say) if keep_policy else create_home(home, port)
     url, card_key = home.read_settings().public_url, read_keyring(home).signing["card"].private[0].kid
     if json:
         output.show_json({"home": str(home.root), "url": url, "card_kid": card_key})
@@ -30,7 +35,7 @@ def command(
     output.show_fields(
         {
             f"  {SETTINGS_FILE}": f"it will serve {url}",
-            "  policy/": "admins administer, anyone reads public cards, nothing else is allowed",
+            "  policy/": "the files that were here" if keep_policy else _STARTER_POLICY,
             "  keys/": f"private keys; cards will be signed by {card_key}",
             "  data/": "an empty store",
         }

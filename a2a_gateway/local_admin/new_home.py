@@ -1,9 +1,11 @@
 """Creating a home: its keys, a starter policy, an admin client, an empty store and its settings."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import a2a_gateway
 from a2a_gateway._lib.files import replace_file
+from a2a_gateway.analysis.policy_tests import require_passing_tests
 from a2a_gateway.app import rebuilder_for
 from a2a_gateway.config.fields import SCOPES
 from a2a_gateway.config.home import POLICY_TESTS, SETTINGS_FILE, TRUSTED_KEYS, Home
@@ -13,10 +15,14 @@ from a2a_gateway.config.trust import TRUST_FILE
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.jose.keys import load_public_keys
+from a2a_gateway.local_admin.admin_recovery import recover_admin
+from a2a_gateway.policy_editing.policy_edit import Notify
 from a2a_gateway.policy_editing.toml_text import with_entry
+from a2a_gateway.revision.build import build_revision
 from a2a_gateway.store.recovery.startup import create_store
 
 _STARTER_FILES = ("starter.cedar", "schema.cedarschema", "trust.toml", "tests/examples.toml")
+_KEYS_GITIGNORE = {"keys/.gitignore": "/*.pem\n/*.key\n/*.secret\n"}
 _SETTINGS = """\
 # Read once, when the gateway starts. Who exists and who may do what is in policy/.
 
@@ -36,12 +42,41 @@ port = {port}
 def create_home(home: Home, port: int) -> None:
     """Raises GatewayError, and writes nothing, if any of the files exists."""
     keys = generate_key_files()
-    files = _starter_policy(keys[ADMIN_KEY]) | {"keys/.gitignore": "/*.pem\n/*.key\n/*.secret\n"}
-    if taken := [name for name in (SETTINGS_FILE, "data", *keys, *files) if (home.root / name).exists()]:
-        raise GatewayError(
-            f"{home.root} already has {', '.join(taken[:3])}, so nothing was changed. Choose another folder with -C."
-        )
+    files = _starter_policy(keys[ADMIN_KEY]) | _KEYS_GITIGNORE
+    remedy = "Choose another folder with -C."
+    if (home.root / TRUST_FILE).exists() and not home.data.exists():
+        remedy += " If this is a clone of a policy, pass --keep-policy."
+    _require_absent(home, (SETTINGS_FILE, "data", *keys, *files), remedy)
+    _write(home, keys, files, port)
 
+
+def create_home_for_policy(home: Home, port: int, notify: Notify) -> None:
+    """Gives the policy that a folder already has, such as a git clone, new keys and an empty store.
+
+    The folder's settings and its admin's key are kept if it has them. Raises GatewayError, and writes nothing, if the
+    policy cannot be applied or the folder has been a home.
+    """
+    keys = generate_key_files()
+    del keys[ADMIN_KEY]
+    remedy = "It has been a home, so restore what it lacks from a backup."
+    _require_absent(home, ("data", *keys), remedy)
+    revision = build_revision(home.read_policy_files())
+    revision.require_an_admin()
+    require_passing_tests(revision)
+    if (home.root / SETTINGS_FILE).exists():
+        home.read_settings()
+    _write(home, keys, {name: text for name, text in _KEYS_GITIGNORE.items() if not (home.root / name).exists()}, port)
+    if not (home.root / ADMIN_KEY).exists():
+        recover_admin(home, notify)
+        notify(f"The client {ADMIN_CLIENT} in {TRUST_FILE} now has the new {ADMIN_KEY} in place of its earlier key.")
+
+
+def _require_absent(home: Home, names: Iterable[str], remedy: str) -> None:
+    if taken := [name for name in names if (home.root / name).exists()]:
+        raise GatewayError(f"{home.root} already has {', '.join(taken[:3])}, so nothing was changed. {remedy}")
+
+
+def _write(home: Home, keys: Mapping[str, bytes], files: Mapping[str, str], port: int) -> None:
     for folder in (POLICY_TESTS, TRUSTED_KEYS):
         (home.root / folder).mkdir(parents=True, exist_ok=True)
     for name, key in keys.items():
@@ -51,7 +86,8 @@ def create_home(home: Home, port: int) -> None:
     create_store(rebuilder_for(home, StoreSettings()))
     replace_file(home.data / ".gitignore", b"*\n")
     # The settings are written last, because they make this folder a home.
-    replace_file(home.root / SETTINGS_FILE, _SETTINGS.format(port=port).encode())
+    if not (home.root / SETTINGS_FILE).exists():
+        replace_file(home.root / SETTINGS_FILE, _SETTINGS.format(port=port).encode())
 
 
 def _starter_policy(admin_key: bytes) -> dict[str, str]:

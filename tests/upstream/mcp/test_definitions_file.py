@@ -8,7 +8,6 @@ import pytest
 from a2a_gateway.errors import ConfigError
 from a2a_gateway.upstream.mcp.definitions import PinnedDefinition
 from a2a_gateway.upstream.mcp.definitions_file import format_definitions, parse_definitions
-from tests.harness.gateway import Gateway
 from tests.harness.markers import HIDDEN, SECRET
 from tests.harness.prompts import (
     USERS_MAY_USE_SERVERS,
@@ -52,9 +51,10 @@ def test_a_new_deployment_serves_what_the_file_has_and_withholds_anything_newer(
     assert stopped.cli("backup", backup := stopped.home.parent / "backup").code == 0
     assert (backup / f"policy/definitions/{name}.json").read_text() == text
     stopped.stop()
-    shutil.rmtree(stopped.home / "data")
-    with Gateway(stopped.home.parent / "new") as new:
-        (new.home / "data").rename(stopped.home / "data")
+    shutil.rmtree(stopped.home / "data")  # Git has neither the store nor the private keys.
+    for key in [*stopped.home.glob("keys/*.pem"), *stopped.home.glob("keys/*.key")]:
+        key.unlink()
+    assert stopped.cli("init", "--keep-policy").code == 0
     server.tools[1]["description"] = "Wipes more."
     server.prompts.append(prompt("newer"))
     stopped.start()
