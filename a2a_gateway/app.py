@@ -71,6 +71,7 @@ from a2a_gateway.handlers.mcp_notifications.handler import NotificationHandler
 from a2a_gateway.handlers.mcp_notifications.list_views import ListViews
 from a2a_gateway.handlers.mcp_notifications.sessions import McpSessions
 from a2a_gateway.handlers.mcp_notifications.stream import StreamParts
+from a2a_gateway.handlers.mcp_notifications.waker import LOOK_SECONDS, StreamWaker
 from a2a_gateway.handlers.mcp_prompts.handler import PromptHandler
 from a2a_gateway.handlers.mcp_resources.catalog import ResourceCatalog
 from a2a_gateway.handlers.mcp_router import McpRouter
@@ -141,7 +142,7 @@ class RunningGateway:
     keys: KeyReloader
     store: Store
     audit: AuditLog
-    mcp_sessions: McpSessions
+    stream_waker: StreamWaker
 
 
 def rebuilder_for(home: Home, settings: StoreSettings) -> StoreRebuilder:
@@ -250,8 +251,12 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         skill_runner = SkillRunner(store, audit, indexes, new_catalog, taints, limits, marker_tag)
         server_calls = ServerCallParts(tool_lookup, open_tool_calls, minter, taints, marker_tag, upstreams.resources)
         tools, resources = ToolHandler(server_calls), ResourceCatalog(server_calls, upstreams.tool_servers)
-        mcp_sessions, views = McpSessions(), ListViews(new_catalog, resources, deny_list)
-        stream_parts = StreamParts(active_policy, authenticator, resources, views, mcp_sessions, limits)
+        waker = StreamWaker(active_policy, deny_list, upstreams.agent_registry)
+        taints.on_change = upstreams.resources.on_change = upstreams.processes.on_change = waker.wake
+        upstreams.tool_servers.listeners.append(waker.note_definitions)
+        await stack.enter_async_context(repeating("looking for changed lists", waker.look, LOOK_SECONDS))
+        views = ListViews(new_catalog, resources)
+        stream_parts = StreamParts(active_policy, authenticator, resources, views, McpSessions(), waker, limits)
         mcp_router = McpRouter(
             ToolDispatcher(tools, skill_runner, new_catalog, tool_lookup, AgentToolHandler(agents, open_tool_calls)),
             open_tool_calls,
@@ -322,4 +327,4 @@ async def open_gateway(home: Home, settings: Settings) -> AsyncIterator[RunningG
         ]
         router = GatewayRouter(gate, http, gated, other_routes)
         tune_garbage_collector()
-        yield RunningGateway(router, gate, http, a2a, active_policy, key_reloader, store, audit, mcp_sessions)
+        yield RunningGateway(router, gate, http, a2a, active_policy, key_reloader, store, audit, waker)

@@ -130,7 +130,7 @@ async def _run(home: Home, settings: Settings, tls: ssl.SSLContext | None) -> No
         reloading = asyncio.create_task(reload_on_hangup())
         async with AsyncExitStack() as stack:
             server, limits = _Server(config, settings.limits), settings.limits
-            server.on_shutdown.append(gateway.mcp_sessions.stop)
+            server.on_shutdown.append(gateway.stream_waker.stop)
             listening = stack.enter_context(_listen(settings.server.host, settings.server.port))
             server.accept_on(listening, tls, lambda each: BoundedHttpProtocol(server, each, limits, server.limiter))
             if grpc_port := settings.server.grpc_port:

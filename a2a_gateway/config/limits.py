@@ -58,6 +58,9 @@ class Limits(TomlSection):
     )
     open_calls: int = positive(512, "The number of one client's open calls, including streams.")
     open_streams: int = positive(256, "The number of one client's open streams.")
+    notification_streams: int = positive(
+        1024, "One client's MCP notification streams. They count in neither `open_calls` nor `open_streams`."
+    )
     abandoned_sends: int = positive(128, "The unanswered sends to one agent that one caller has given up on.")
     unfinished_tasks: int = positive(1000, "One caller's unfinished tasks at one agent, unless its entry sets this.")
     unfinished_task_seconds: float = positive(3600, "The time for which a task counts in `unfinished_tasks`.")

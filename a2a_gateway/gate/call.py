@@ -97,6 +97,10 @@ class StoringCall:
     """Whether the sender will not retry. Such a call keeps waiting for its turn after a disconnect."""
 
 
+class NotificationCall:
+    """A stream that waits for changes. An editor keeps one open all day, so it has a limit of its own."""
+
+
 class UpstreamCall(ABC):
     """A call that waits on an agent or a tool server and may be cancelled. A write to the store must not be one."""
 

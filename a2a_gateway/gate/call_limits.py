@@ -75,6 +75,11 @@ class CallLimiter:
     def stream_slot(self, principal: Principal) -> "ConcurrencySlot":
         return self._slot(principal, "open_streams", self._limits.open_streams)
 
+    def notification_slot(self, principal: Principal) -> "ConcurrencySlot":
+        # When sockets are short, a caller's idle streams get half as many as its calls.
+        limit = calls_for_one_caller(2 * self._limits.notification_streams, self._limits.open_connections) // 2
+        return self._slot(principal, "notification_streams", limit)
+
     def _slot(self, principal: Principal, limit_name: str, limit: int, bucket: str = "") -> "ConcurrencySlot":
         return ConcurrencySlot(self._rate_limiter, f"{limit_name}/{bucket}/{principal.uid}", limit_name, limit)
 

@@ -29,7 +29,7 @@ class DisconnectWatcher(AbstractAsyncContextManager[object]):
 
     async def __aexit__(self, *_: object) -> None:
         self._exchange.on_disconnect(None)
-        await self._free_slots()
+        await self.free_slots()
 
     async def hold(self, slot: ConcurrencySlot | None) -> None:
         """Take the slot until the call ends or is abandoned. Raises Refusal."""
@@ -68,10 +68,10 @@ class DisconnectWatcher(AbstractAsyncContextManager[object]):
             self._cancel()
             return
         self._is_pooled, drop = True, partial(self._cancel, "no room among abandoned calls")
-        self._freeing = asyncio.create_task(self._free_slots())
+        self._freeing = asyncio.create_task(self.free_slots())
         self._pools.add(AbandonedCall(caller_uid, agent_name, REQUESTS.held_by(self._task), drop), self._task)
 
-    async def _free_slots(self) -> None:
+    async def free_slots(self) -> None:
         while self._slots:
             await self._slots.pop().free()
 

@@ -11,7 +11,7 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.audit_recorder import AuditRecorder
 from a2a_gateway.gate.authentication import Authenticator, PresentedToken
 from a2a_gateway.gate.authorization import CallAuthorizer
-from a2a_gateway.gate.call import CallContext, Exchange, InspectedCall
+from a2a_gateway.gate.call import CallContext, Exchange, InspectedCall, NotificationCall
 from a2a_gateway.gate.call_limits import CallLimiter
 from a2a_gateway.gate.disconnects import DisconnectWatcher
 from a2a_gateway.gate.reauthorization import AuthorizedCall, Reauthorizer
@@ -66,7 +66,10 @@ class Gate:
                 recorder.stage = "inspect"
                 await exchange.receive()
                 authorized = await self._decide(exchange, principal, revision, recorder, watcher, admission)
-                if authorized.call.streams:
+                if isinstance(authorized.call, NotificationCall):
+                    await watcher.free_slots()
+                    await watcher.hold(self._call_limiter.notification_slot(principal))
+                elif authorized.call.streams:
                     await watcher.hold(self._call_limiter.stream_slot(principal))
                 await recorder.allow()
 

@@ -62,6 +62,11 @@ class NotificationFilter(msgspec.Struct, rename="camel", omit_defaults=True):
 LIST_KINDS = ("tools", "prompts", "resources")
 
 
+def is_part_of(uri: str, whole: str) -> bool:
+    """Return whether the URI is `whole` or lies within it. `notes/10` is no part of `notes/1`."""
+    return uri.startswith(whole) and (whole.endswith(("/", ":")) or uri[len(whole) :][:1] in ("", "/", "?", "#"))
+
+
 def qualified(server: str, uri: str) -> str:
     return f"{QUALIFIED}{server}/{uri}"
 

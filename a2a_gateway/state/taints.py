@@ -1,7 +1,7 @@
 """Taints, which mark the callers that recently received content that a model may have obeyed."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import msgspec
@@ -42,6 +42,8 @@ class TaintTracker:
         self._store, self._audit, self._seconds = store, audit, seconds
         self._by_uid: dict[str, dict[str, TaintRow]] = defaultdict(dict)
         self._remember(rows)
+        self.on_change: Callable[[str], None] = lambda _: None
+        """Takes the uid of a caller whose taint was set or cleared."""
 
     @classmethod
     async def load(cls, store: Store, audit: AuditLog, seconds: float) -> Self:
@@ -118,6 +120,8 @@ class TaintTracker:
     async def _write(self, rows: list[TaintRow], record: Record) -> None:
         await self._store.append(*rows, self._audit.row(record), admitted=True)
         self._remember(rows)
+        for row in rows:
+            self.on_change(row.uid)
 
     def _remember(self, rows: Iterable[TaintRow]) -> None:
         for row in rows:

@@ -63,7 +63,7 @@ class Upstreams:
         self.client_cards = ClientCardRegistry(DocumentFetcher(session, limits), tasks)
         self.providers = IdentityProviders(home, session, limits, tasks)
         self.tool_servers = ToolServerRegistry(watch_tools, pool, limits, tasks)
-        self.resources = ResourceCache(limits, tasks)
+        self.resources, self.processes = ResourceCache(limits, tasks), pool
 
     def register(
         self,

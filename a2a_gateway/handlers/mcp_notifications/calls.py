@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from a2a_gateway.errors import Reason, Refusal, over_limit
-from a2a_gateway.gate.call import AlsoPermits, CallContext, InspectedCall
+from a2a_gateway.gate.call import AlsoPermits, CallContext, InspectedCall, NotificationCall
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.handlers.mcp.request import McpProtocolCall, McpRequest, checked_log_level
 from a2a_gateway.handlers.mcp_notifications.sessions import McpSessions, NotificationInterest, ResourceSubscription
@@ -31,7 +31,7 @@ class _ListenParams(msgspec.Struct):
 
 
 @dataclass(repr=False)
-class SessionStreamCall(McpProtocolCall):
+class SessionStreamCall(McpProtocolCall, NotificationCall):
     """A GET request, which opens a session's stream in the revisions with a handshake. A newer one replaces it."""
 
     _parts: StreamParts
@@ -47,7 +47,7 @@ class SessionStreamCall(McpProtocolCall):
             await stream.run()
 
 
-class ListenCall(InspectedCall):
+class ListenCall(InspectedCall, NotificationCall):
     """A `subscriptions/listen` request. Its acknowledgment leaves out the resources that the caller may not follow."""
 
     access_requests = McpProtocolCall.access_requests

@@ -1,7 +1,7 @@
 """Digests of the lists that a caller may see. A notification is due only when one of them changes."""
 
 import hashlib
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator
 
 import msgspec
 
@@ -11,7 +11,6 @@ from a2a_gateway.handlers.mcp_prompts.lookup import PromptLookup
 from a2a_gateway.handlers.mcp_resources.catalog import ResourceCatalog, may_have_resources
 from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
 from a2a_gateway.protocol import mcp
-from a2a_gateway.state.deny_list import DenyList
 from a2a_gateway.upstream.mcp.resource_cache import CachedResourceList
 from a2a_gateway.upstream.mcp.resource_list import URI_KEYS
 
@@ -19,23 +18,15 @@ from a2a_gateway.upstream.mcp.resource_list import URI_KEYS
 class ListViews:
     """The list views compute each list as the caller's own request for it would."""
 
-    def __init__(self, new_catalog: CatalogFactory, catalog: ResourceCatalog, deny_list: DenyList) -> None:
-        self._new_catalog, self._catalog, self._deny_list = new_catalog, catalog, deny_list
-        self._changes = 0
-        catalog.registry.listeners.append(self._count_change)
-
-    def inputs(self, request: McpRequest) -> Hashable:
-        """Return a value that changes whenever a list may have, except by the time or an agent's card."""
-        principal, cache = request.principal, self._catalog.parts.resources
-        caller = principal.request_context, principal.entity.parents, cache.changes_for(principal.uid)
-        return request.revision.id, self._changes, frozenset(self._deny_list.locked_names), caller
+    def __init__(self, new_catalog: CatalogFactory, catalog: ResourceCatalog) -> None:
+        self._new_catalog, self._catalog = new_catalog, catalog
 
     async def digests(self, kind: str, request: McpRequest) -> ListDigests:
         if kind == "tools":
             if request.endpoint.kind == "search":  # It lists the same few tools whatever they can find.
                 return {}
-            tools = self._new_catalog(request.revision, request.principal).tools_after("", request.endpoint)
-            return {"": await _digest(tools)}
+            catalog = self._new_catalog(request.revision, request.principal)
+            return {"": await _digest(catalog.tools_after("", request.endpoint, afresh=False))}
         if kind == "prompts":
             return {"": await _digest(PromptLookup(self._catalog.parts.lookup, request).visible())}
         digests: ListDigests = {}
@@ -57,9 +48,6 @@ class ListViews:
         for member in URI_KEYS:
             async for _, item in self._catalog.visible(request, cached, member):
                 yield item.shown
-
-    def _count_change(self, _: str) -> None:
-        self._changes += 1
 
 
 def has_changed(before: ListDigests, after: ListDigests) -> bool:

@@ -19,7 +19,7 @@ from a2a_gateway.handlers.mcp_resources.catalog import LocatedResource, Resource
 from a2a_gateway.policy.resource_uris import uri_problem
 from a2a_gateway.policy.vocabulary import READ_LOG, READ_RESOURCE, SUBSCRIBE_TO_RESOURCE, AccessRequest, CedarEntity
 from a2a_gateway.protocol import mcp
-from a2a_gateway.protocol.mcp_resources import LIST_KINDS, NotificationFilter
+from a2a_gateway.protocol.mcp_resources import LIST_KINDS, NotificationFilter, is_part_of
 from a2a_gateway.upstream.mcp.change_listener import MAX_PAUSE_SECONDS
 from a2a_gateway.upstream.mcp.client import LogMessage
 from a2a_gateway.upstream.mcp.listener import ACKNOWLEDGED
@@ -133,7 +133,7 @@ class ServerRelay:
         updated, matching = LocatedResource(server, uri), {}
         for each in self._subscriptions():
             if (
-                uri.startswith(each.resource.uri)
+                is_part_of(uri, each.resource.uri)
                 and is_permitted(request, each)
                 and is_permitted(request, each, updated)
             ):

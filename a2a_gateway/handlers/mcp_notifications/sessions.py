@@ -54,7 +54,6 @@ class McpSessions:
 
     def __init__(self) -> None:
         self._callers: LRUCache[str, dict[bytes, NotificationInterest]] = LRUCache(_CALLERS)
-        self.is_stopping = False
 
     def find(self, request: McpRequest) -> NotificationInterest | None:
         """Return the request's session, if it has asked for anything. Raises Refusal if it was ended."""
@@ -67,7 +66,7 @@ class McpSessions:
         """Return the request's session. Only the caller's newest sessions without a stream are kept."""
         sessions, key = self._callers.setdefault(request.principal.uid, {}), _key_of(request)
         sessions[key] = session = sessions.pop(key, None) or NotificationInterest()
-        idle = [each for each in sessions if not sessions[each].stream]  # `open_streams` bounds the others.
+        idle = [each for each in sessions if not sessions[each].stream]  # `notification_streams` bounds the others.
         for each in idle[:-_SESSIONS_EACH]:
             del sessions[each]
         return session
@@ -85,10 +84,6 @@ class McpSessions:
         session = self.open(request)
         session.wake()
         session.subscriptions, session.announced, session.stream, session.has_ended = {}, {}, None, True
-
-    def stop(self) -> None:
-        """End every notification stream, so that none keeps the gateway from stopping."""
-        self.is_stopping = True
 
 
 def _key_of(request: McpRequest) -> bytes:

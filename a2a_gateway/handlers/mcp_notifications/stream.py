@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -13,15 +12,14 @@ from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp_notifications.list_views import ListViews, has_changed
 from a2a_gateway.handlers.mcp_notifications.server_relay import RelayPlan, RelayTarget, ServerRelay, is_permitted
 from a2a_gateway.handlers.mcp_notifications.sessions import McpSessions, NotificationInterest
-from a2a_gateway.handlers.mcp_resources.catalog import ResourceCatalog
+from a2a_gateway.handlers.mcp_notifications.waker import StreamWaker
+from a2a_gateway.handlers.mcp_resources.catalog import ResourceCatalog, may_have_resources
 from a2a_gateway.policy.vocabulary import CALL_TOOL, GET_PROMPT, READ_LOG, READ_RESOURCE, AccessRequest
 from a2a_gateway.protocol import mcp
 from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
-_TICK_SECONDS = 0.4
-_REVIEW_SECONDS = 60  # A rule may read the time, and an agent's card may change.
 _OPENING_SECONDS = 0.3  # A slow server must not delay a stream that has no subscription there.
 ACKNOWLEDGMENT_SECONDS = 10
 
@@ -35,6 +33,7 @@ class StreamParts:
     catalog: ResourceCatalog
     views: ListViews
     sessions: McpSessions
+    waker: StreamWaker
     limits: Limits
 
 
@@ -57,9 +56,9 @@ class NotificationStream:
         self._target = RelayTarget(interest, context, self._current_request, self._send_when_open)
         self._woken, self._is_open, self._sending = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self._tasks, self._relays = BackgroundTasks(), dict[str, tuple[ServerRelay, asyncio.Task[None]]]()
-        self._inputs: Hashable = None
+        self._reviewed: object = None
         self._usable: list[ToolListWatcher] = []
-        self._reviewed_at, self._ends_at = 0.0, time.monotonic() + 0.98 * parts.limits.stream_seconds
+        self._ends_at = time.monotonic() + 0.98 * parts.limits.stream_seconds  # Before the gate would fail it.
 
     async def __aenter__(self) -> "NotificationStream":
         self._interest.wake()
@@ -87,19 +86,19 @@ class NotificationStream:
     async def run(self) -> None:
         """Send notifications until the session ends, another stream replaces this one, or its time is over."""
         self._is_open.set()
-        interest, sessions = self._interest, self._parts.sessions
-        while interest.stream is self._woken and not sessions.is_stopping and time.monotonic() < self._ends_at:
-            self._woken.clear()
-            request = self._current_request()
-            inputs = self._parts.views.inputs(request)
-            if inputs != self._inputs or time.monotonic() > self._reviewed_at + _REVIEW_SECONDS:
-                self._inputs, self._reviewed_at = inputs, time.monotonic()
-                await self._review_servers(request)
-                await self._announce_changes(request)
-            self._plan_relays(request)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_TICK_SECONDS):
-                    await self._woken.wait()
+        interest, waker = self._interest, self._parts.waker
+        with waker.waking(self._request.principal, self._woken):
+            while interest.stream is self._woken and not waker.is_stopping and time.monotonic() < self._ends_at:
+                self._woken.clear()
+                request = self._current_request()
+                if (inputs := self._inputs_of(request)) != self._reviewed:
+                    self._reviewed = inputs
+                    await self._review_servers(request)
+                    await self._announce_changes(request)
+                self._plan_relays(request)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._ends_at - time.monotonic()):
+                        await self._woken.wait()
 
     async def send(self, method: str, params: mcp.Json) -> None:
         if meta := params.get("_meta", {}) | self._meta:
@@ -119,6 +118,12 @@ class NotificationStream:
         principal = parts.catalog.parts.taints.apply_to(principal)
         endpoint = self._request.endpoint.named(self._request.endpoint.name, revision)
         return replace(self._request, revision=revision, principal=principal, endpoint=endpoint)
+
+    def _inputs_of(self, request: McpRequest) -> object:
+        """Return a value that changes whenever what the caller may see or use may have."""
+        principal, lists = request.principal, self._parts.catalog.parts.resources
+        caller = principal.request_context, principal.entity.attributes, lists.changes_for(principal.uid)
+        return request.revision.id, self._parts.waker.changes, caller
 
     async def _announce_changes(self, request: McpRequest) -> None:
         for kind in sorted(self._interest.lists):
@@ -163,6 +168,9 @@ class NotificationStream:
         )
         if not uris and (not interest.lists or watcher.client.is_dormant_for(request.principal.uid)):
             return None  # No process is started just to listen to it.
+        has_resources = server.entry.resources and may_have_resources(watcher)
+        if not (uris or has_resources) and watcher.client.version == mcp.MODERN:
+            return None  # It has no sessions, so the gateway's own listener hears all that it has to say.
         # What a shared program logs outside a request may be about any of its callers.
         level = interest.log_level if server.entry.logging and not server.entry.shared else None
         if level and not request.revision.permits(

@@ -8,6 +8,7 @@ from a2a_gateway._lib.text import quoted
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import AlsoPermits, CallContext
 from a2a_gateway.guard.mcp_prompts import check_prompt_result
+from a2a_gateway.handlers.mcp.paging import cursor_of, page_by_name
 from a2a_gateway.handlers.mcp.request import McpProtocolCall, McpRequest
 from a2a_gateway.handlers.mcp.response_filter import ServerResponseFilter
 from a2a_gateway.handlers.mcp.server_call import ServerCall, ServerCallParts
@@ -21,8 +22,6 @@ from a2a_gateway.upstream.mcp.client import Run, ToolCaller
 from a2a_gateway.upstream.mcp.definitions import PROMPT, RegisteredToolServer
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 
-_PAGE_PROMPTS, _PAGE_BYTES = 1000, 768 * 1024
-
 
 @dataclass(repr=False)
 class PromptListCall(McpProtocolCall):
@@ -35,16 +34,8 @@ class PromptListCall(McpProtocolCall):
 
     async def perform(self, context: CallContext) -> mcp.Json:
         request, context.details["method"] = self._request, "prompts/list"
-        if not isinstance(cursor := (request.message.params or {}).get("cursor") or "", str):
-            raise Refusal(Reason.INVALID_PARAMS, "The cursor is not one that this list gave.")
-        prompts: list[mcp.Json] = []
-        page, room = {"prompts": prompts} | request.cache_hints, _PAGE_BYTES
-        async for prompt in PromptLookup(self._tools, request).visible(cursor, afresh=True):
-            if len(prompts) == _PAGE_PROMPTS or room <= 0:
-                return page | {"nextCursor": prompts[-1]["name"]}
-            prompts.append(prompt)
-            room -= len(msgspec.json.encode(prompt))
-        return page
+        prompts = PromptLookup(self._tools, request).visible(cursor_of(request), afresh=True)
+        return await page_by_name(request, "prompts", prompts)
 
 
 class PromptGetCall(ServerCall[PromptResult]):

@@ -113,7 +113,7 @@ class ResourceCatalog:
             for wait in waits:
                 wait.cancel()
         for cached in lists:
-            cached.listed = cached.listed or ResourceList()
+            self.parts.resources.assume_empty(cached)
         return lists
 
     async def visible(
@@ -141,7 +141,8 @@ class ResourceCatalog:
         if member == "resources":
             is_own = not self._claimants(request, others, uri)
         else:
-            is_own = has_fixed_scheme(uri) and not any(each.listed and each.listed.overlaps(uri) for each in others)
+            overlaps = (each.is_unknown or (each.listed and each.listed.overlaps(uri)) for each in others)
+            is_own = has_fixed_scheme(uri) and not any(overlaps)
         return uri if is_own else qualified(server, uri)
 
     async def locate(
@@ -155,6 +156,7 @@ class ResourceCatalog:
             if servers := self._claimants(request, lists, uri, is_template=is_template):
                 break
         if len(servers) == 1:
+            self._require_no_unknown_claim(request, lists, servers[0], uri)
             return LocatedResource(servers[0], uri)
         if servers:
             choices = " or ".join(f'"{qualified(each, "")}"' for each in servers)
@@ -179,6 +181,25 @@ class ResourceCatalog:
             raise unreachable("its entry has just changed")
         return watcher
 
+    def _require_no_unknown_claim(
+        self, request: McpRequest, lists: Sequence[CachedResourceList], server: str, uri: str
+    ) -> None:
+        """Refuse to tell a server a URI that only fits its template, and may be that of a server which is down."""
+        by_name = {each.watcher.server.name: each for each in lists}
+        own = by_name.pop(server)
+        if (own.listed and uri in own.listed.items["resources"]) or self._was_linked(request, own, uri):
+            return
+        if unknown := [name for name, each in by_name.items() if each.is_unknown and self.may_read(request, name, uri)]:
+            message = (
+                "A server that has not listed its resources may have this one. "
+                f'To ask the server {server}, put "{qualified(server, "")}" before its URI.'
+            )
+            cause = f"it may be at {', '.join(unknown)}"
+            raise Refusal(Reason.UPSTREAM_UNAVAILABLE, message, cause=cause, retry_after=5)
+
+    def _was_linked(self, request: McpRequest, cached: CachedResourceList, uri: str) -> bool:
+        return self.parts.resources.was_linked(request.principal.uid, cached.watcher.server.entry.uid, uri)
+
     def _claimants(
         self, request: McpRequest, lists: Sequence[CachedResourceList], uri: str, *, is_template: bool = False
     ) -> list[str]:
@@ -188,8 +209,7 @@ class ResourceCatalog:
             listed = cached.listed or ResourceList()
             if is_template:
                 return uri in listed.items["resourceTemplates"]
-            server_uid = cached.watcher.server.entry.uid
-            return listed.has(uri) or self.parts.resources.was_linked(request.principal.uid, server_uid, uri)
+            return listed.has(uri) or self._was_linked(request, cached, uri)
 
         servers = (each.watcher.server.name for each in lists if claims(each))
         return [server for server in servers if self.may_read(request, server, uri)]

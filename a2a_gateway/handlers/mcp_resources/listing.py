@@ -10,14 +10,13 @@ from a2a_gateway.gate.call import CallContext
 from a2a_gateway.gate.content_inspection import note_findings
 from a2a_gateway.guard.inspection import taints
 from a2a_gateway.guard.origin_label import META_KEY
+from a2a_gateway.handlers.mcp.paging import PAGE_BYTES, PAGE_ITEMS, cursor_of
 from a2a_gateway.handlers.mcp.request import McpProtocolCall, McpRequest
 from a2a_gateway.handlers.mcp_resources.catalog import ResourceCatalog
 from a2a_gateway.protocol import mcp
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.resource_cache import CachedResourceList
 from a2a_gateway.upstream.mcp.resource_list import LIST_METHODS, URI_KEYS, ListMember, ResourceItem
-
-_PAGE_ITEMS, _PAGE_BYTES = 1000, 768 * 1024
 
 
 @dataclass(repr=False)
@@ -32,14 +31,13 @@ class ResourceListCall(McpProtocolCall):
 
     async def perform(self, context: CallContext) -> mcp.Json:
         request, context.details["method"] = self._request, LIST_METHODS[self._member]
-        if not isinstance(cursor := (request.message.params or {}).get("cursor") or "", str):
-            raise _invalid_cursor()
+        cursor = cursor_of(request)
         lists = await self._catalog.lists(request, afresh=not cursor)
         items: list[mcp.Json] = []
-        page, room, last = {self._member: items} | request.cache_hints, _PAGE_BYTES, ""
+        page, room, last = {self._member: items} | request.cache_hints, PAGE_BYTES, ""
         tainting = set[str]()
         async for server, uri, (shown, findings) in self._items(lists, cursor):
-            if len(items) == _PAGE_ITEMS or room <= 0:
+            if len(items) == PAGE_ITEMS or room <= 0:
                 page["nextCursor"] = last
                 break
             source = request.revision.served_entity("Resource", server.name, uri)
@@ -60,7 +58,7 @@ class ResourceListCall(McpProtocolCall):
     ) -> AsyncIterator[tuple[RegisteredToolServer, str, ResourceItem]]:
         request, catalog, (first, _, after) = self._request, self._catalog, cursor.partition("/")
         if cursor and not (catalog.may_read(request, first, after) and self._has(lists, first, after)):
-            raise _invalid_cursor()
+            raise Refusal(Reason.INVALID_PARAMS, "The cursor is not one that this list gave, or the list has changed.")
         for cached in lists:
             server = cached.watcher.server
             if server.name < first or not catalog.is_unlocked(cached.watcher):
@@ -78,7 +76,3 @@ class ResourceListCall(McpProtocolCall):
             each.watcher.server.name == server and each.listed and uri in each.listed.items[self._member]
             for each in lists
         )
-
-
-def _invalid_cursor() -> Refusal:
-    return Refusal(Reason.INVALID_PARAMS, "The cursor is not one that this list gave, or the list has changed.")

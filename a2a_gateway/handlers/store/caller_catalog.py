@@ -48,7 +48,7 @@ class CallerCatalog:
     _callable: dict[Hashable, bool] = field(default_factory=dict, init=False)
     """Policy's decision for each class of tools that the rules treat alike."""
 
-    async def tools_after(self, name: str, endpoint: McpEndpoint) -> AsyncIterator[mcp.Json]:
+    async def tools_after(self, name: str, endpoint: McpEndpoint, *, afresh: bool = True) -> AsyncIterator[mcp.Json]:
         """Yield the definitions of the endpoint's tools whose listed names sort after `name`, in order."""
         skills = await permitted_skills(self._revision, self._principal)
         listed: dict[str, tuple[mcp.Json, ServerTool | None]] = {
@@ -60,7 +60,7 @@ class CallerCatalog:
                 await self._agents.await_first_fetch(agent)  # An editor lists once, perhaps just after a start.
                 if route := self._route_to(agent):
                     listed[agent_tool_name(agent.name)] = self._agent_tool(route), None
-        for server, tool in await self._tools.in_service(self._revision, endpoint, afresh=True):
+        for server, tool in await self._tools.in_service(self._revision, endpoint, afresh=afresh):
             listed[tool.shown["name"]] = tool.shown, (server, tool)
         names = {endpoint.listed_name(each): each for each in listed if endpoint.includes_tool(each)}
         for number, later in enumerate(sorted(each for each in names if each > name)):

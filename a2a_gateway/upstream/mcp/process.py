@@ -86,7 +86,8 @@ async def stop_program(process: asyncio.subprocess.Process) -> None:
     for step in (signal.SIGTERM, signal.SIGKILL):
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+                async with asyncio.timeout(_GRACE_SECONDS):
+                    await process.wait()
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, step)

@@ -74,6 +74,8 @@ class StdioProcessPool:
     def __init__(self, sandbox: ProcessSandbox, limits: Limits) -> None:
         self._sandbox, self._limits = sandbox, limits
         self._instances: list[_PooledProcess] = []
+        self.on_change: Callable[[str], None] = lambda _: None
+        """Takes the user of a process that was added, or is ending."""
 
     def find(self, program: "PooledMcpClient", user: str) -> _PooledProcess | None:
         return next((it for it in self._instances if (it.program, it.user, it.ending) == (program, user, None)), None)
@@ -111,6 +113,7 @@ class StdioProcessPool:
             instance.after = self._end(replaced)
             self._instances.remove(replaced)
         self._instances.append(instance)
+        self.on_change(user)
         return instance
 
     def _to_replace(self, program: "PooledMcpClient", user: str) -> _PooledProcess | None:
@@ -146,6 +149,7 @@ class StdioProcessPool:
                 instance.timer.cancel()
             instance.ending = asyncio.create_task(instance.stop(), context=Context())
             instance.ending.add_done_callback(lambda _: self._forget(instance))
+            self.on_change(instance.user)
         return instance.ending
 
     def _forget(self, instance: _PooledProcess) -> None:

@@ -107,7 +107,8 @@ class StderrReader(asyncio.Protocol):
         """Read the rest after the process has ended. Something that left its process group may still hold the pipe."""
         if self._pipe:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_ended.wait(), _END_SECONDS)
+                async with asyncio.timeout(_END_SECONDS):
+                    await self._has_ended.wait()
             self._pipe.close()
 
 

@@ -18,7 +18,7 @@ from tests.handlers.mcp import resource_server
 from tests.handlers.mcp.test_official_sdk import bridge
 from tests.harness.gateway import Gateway, wait_until
 from tests.harness.markers import HIDDEN, SECRET
-from tests.harness.tools import LABEL, call_tool, listed, mcp, refusal_of
+from tests.harness.tools import LABEL, ScriptedTools, call_tool, listed, mcp, refusal_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
 SCHEMES = {"new": "file", "old": "test"}
@@ -210,10 +210,12 @@ def test_a_change_that_the_caller_may_not_see_is_not_announced(gateway):
             assert (
                 by_hand(caller, "resources/subscribe", "s", "/mcp/old", uri="test:///docs/a.md").json()["result"] == {}
             )
-            call_tool(caller, "old.do", {"write": {f"test:///private/{caller.name}": "1"}})
+        call_tool(wide, "old.do", {"write": {"test:///private/1": "1"}})
         assert brief(next(all_events)) == ("resources/list_changed", None)
         call_tool(wide, "old.do", {"log_later": "for wide"})
-        assert ("message", "for wide") in map(brief, all_events)
+        assert brief(next(all_events)) == ("message", "for wide")
+        call_tool(gateway.other, "old.do", {"write": {"test:///private/2": "1"}})
+        assert uris(gateway.other, "/mcp/old") == ["test:///docs/a.md"]  # The gateway has now seen both changes.
         call_tool(gateway.other, "old.do", {"log_later": "the end"})
         assert brief(next(events)) == ("message", "the end")
 
@@ -356,14 +358,98 @@ def test_a_session_is_bounded_and_can_be_ended(gateway):
     assert [by_hand(each, "ping", "s").status_code for each in (caller, gateway.user)] == [404, 200]
 
 
+def test_a_template_gets_no_read_that_may_be_for_a_server_that_was_never_reached(gateway):
+    caller, uri, old = gateway.add_client("--group", "users"), "test://rows/1/data", gateway.servers["old"]
+    gateway.cli("tool", "add", "unseen", "http://127.0.0.1:1/mcp", "--offline", "--json").json  # noqa: B018
+    assert gateway.cli("grant", caller.name, "unseen", "--read-only").code == 0
+    refused = read(caller, uri)
+    assert (refusal_of(refused), old.reads) == ("UPSTREAM_UNAVAILABLE", [])
+    assert '"a2a-gateway:old/"' in refused.json()["error"]["message"]
+    templates = mcp(caller, "resources/templates/list").json()["result"]["resourceTemplates"]
+    assert templates[-1]["uriTemplate"] == "a2a-gateway:old/test://rows/{id}/data"
+    assert text_of(read(caller, f"a2a-gateway:old/{uri}")) == text_of(read(gateway.user, uri)) == f"test has {uri}"
+    assert text_of(read(caller, "test:///docs/a.md")) == "alpha"
+    assert gateway.cli("tool", "remove", "unseen").code == 0
+
+
+def test_a_server_asks_for_input_during_a_read(gateway):
+    form = {"message": f"Which{HIDDEN}?", "requestedSchema": {"type": "object", "properties": {}}}
+    asks, answer = {"q": {"method": "elicitation/create", "params": form}}, {"q": {"action": "accept", "content": {}}}
+    caller = gateway.add_client("--group", "wide")
+
+    def reading(uri="x://a", **more):
+        headers, capabilities = {"Mcp-Name": uri}, {"elicitation": {}}
+        return mcp(caller, "resources/read", headers, capabilities, f"/mcp/{name}", uri=uri, **more)
+
+    with ScriptedTools() as server:
+        server.script = lambda params: (
+            {"contents": [{"uri": "x://a", "text": params["inputResponses"]["q"]["action"]}]}
+            if "inputResponses" in params
+            else {"resultType": "input_required", "inputRequests": asks, "requestState": "the server's"}
+        )
+        gateway.edit_trust("tools", name := server.register(gateway), asks=[])
+        assert refusal_of(reading()) == "INPUT_NOT_ALLOWED"
+        gateway.edit_trust("tools", name, asks=["elicitation"])
+        asked = reading().json()["result"]
+        assert HIDDEN not in asked["inputRequests"]["q"]["params"]["message"]
+        again = {"inputResponses": answer, "requestState": asked["requestState"]}
+        assert refusal_of(reading("x://b", **again)) == "INVALID_REQUEST_STATE"
+        assert text_of(reading(**again)) == "accept"
+        assert gateway.cli("tool", "remove", name).code == 0
+
+
+def test_a_stream_sleeps_until_its_callers_taint_changes_what_it_may_see(gateway):
+    caller = gateway.add_client("--group", "users")
+    gateway.servers["new"].texts["file:///t"] = f"a{HIDDEN}"
+    rule = f'forbid (principal == Client::"{caller.name}", action == Action::"CallTool", resource)'
+    gateway.apply_rules(rule + " when { context.tainted };", "tainted")
+    with session_stream(caller, "s", "/mcp/new") as events:
+        read(caller, "file:///t", "/mcp/new")
+        assert brief(next(events)) == ("tools/list_changed", None)
+        assert gateway.cli("taint", "clear", caller.name).code == 0
+        assert brief(next(events)) == ("tools/list_changed", None)
+
+
+def test_a_stream_listens_to_its_callers_own_process_once_that_runs(gateway):
+    program = [sys.executable, shutil.copy(resource_server.__file__, gateway.home.parent / "own.py"), "legacy"]
+    gateway.cli("tool", "add", "own", "--json", "--", *program).json  # noqa: B018
+    first, second = (gateway.add_client("--group", "wide") for _ in range(2))
+    with session_stream(first, "s", "/mcp/own") as events, session_stream(second, "s", "/mcp/own") as others:
+        for caller in (first, second):
+            by_hand(caller, "logging/setLevel", "s", "/mcp/own", level="debug")
+        assert len(uris(first, "/mcp/own")) == 2
+        call_tool(first, "own.do", {"write": {"program:///new": "1"}})
+        assert brief(next(events)) == ("resources/list_changed", None)
+        by_hand(second, "resources/subscribe", "s", "/mcp/own", uri="program:///docs/a.md")
+        call_tool(second, "own.do", {"write": {"program:///docs/a.md": "2"}})
+        assert brief(next(others)) == ("resources/updated", "program:///docs/a.md")
+    assert gateway.cli("tool", "remove", "own").code == 0
+
+
+def test_notification_streams_have_their_own_limit_and_end_with_their_token(stopped):
+    limits = {"open_calls": 1, "open_streams": 1, "notification_streams": 2, "access_token_seconds": 3}
+    stopped.configure(limits=limits, oauth={"strict": True})
+    caller = stopped.add_client()
+    stopped.start()
+    with session_stream(caller, "a") as first, session_stream(caller, "b") as second:
+        assert by_hand(caller, "ping", "a").json()["result"] == {}
+        third = stopped.http.get("/mcp", headers=caller.headers | {"Mcp-Session-Id": "c"})
+        assert third.json()["error"]["data"]["metadata"]["limit"] == "notification_streams"
+        assert (list(first), list(second)) == ([], [])
+    assert by_hand(caller, "ping", "a").status_code == 401
+
+
 def test_a_shared_programs_log_reaches_no_other_caller_and_a_dead_or_stalled_server_empties_no_list(gateway):
     program = [sys.executable, shutil.copy(resource_server.__file__, gateway.home.parent / "resources.py"), "legacy"]
     gateway.cli("tool", "add", "prog", "--shared", "--json", "--", *program).json  # noqa: B018
     gateway.cli("tool", "add", "down", "http://127.0.0.1:1/mcp", "--offline", "--json").json  # noqa: B018
     first, second = (gateway.add_client("--group", "wide") for _ in range(2))
+    others = [uri for name in ("old", "prog", "rival") for uri in uris(first, f"/mcp/{name}")]
     gateway.servers["new"].is_stalled = True
-    wait_until(lambda: {"program:///docs/a.md", "test:///docs/a.md"} <= set(uris(first)))
-    gateway.servers["new"].is_stalled = False
+    with session_stream(first, "s") as events:
+        assert uris(first) == others and "program:///docs/a.md" in others  # noqa: PT018
+        gateway.servers["new"].is_stalled = False
+        assert brief(next(events)) == ("resources/list_changed", None)
     assert refusal_of(mcp(first, "resources/list", path="/mcp/down")) == "UPSTREAM_UNAVAILABLE"
     with session_stream(second, "s", "/mcp/prog") as events:
         by_hand(second, "logging/setLevel", "s", "/mcp/prog", level="debug")
