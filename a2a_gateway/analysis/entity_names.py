@@ -27,6 +27,7 @@ RESOURCE_TYPES = ("Agent", "ToolServer", *SERVED_TYPES, "Gateway", *sorted(STORE
 _KINDS = {kind.lower(): kind for kind in (*CALLER_TYPES, *RESOURCE_TYPES)} | {"tools": "ToolServer"}
 _SWITCHES = {"Prompt": "prompts", "Resource": "resources", "Log": "logging"}
 _AS_IN_A_RULE = re.compile(r'(\w+)::"(.*)"', re.DOTALL)
+_AS_IN_TOOL_LIST = re.compile(r"([\w-]+)\.prompt:(.+)")
 
 
 class PolicyQueryError(GatewayError):
@@ -38,9 +39,11 @@ class UnknownNameError(PolicyQueryError):
 
 
 def parse_entity(text: str) -> CedarEntity | None:
-    """Parse `Type::"id"` or KIND:NAME. Return None for a bare name."""
+    """Parse `Type::"id"`, KIND:NAME or SERVER.prompt:NAME. Return None for a bare name."""
     if found := _AS_IN_A_RULE.fullmatch(text):
         return CedarEntity(found[1], re.sub(r'\\([\\"])', r"\1", found[2]))
+    if found := _AS_IN_TOOL_LIST.fullmatch(text):
+        return CedarEntity("Prompt", f"{found[1]}.{found[2]}")
     kind, colon, name = text.partition(":")
     if not (colon and kind.lower() in _KINDS):
         return None
@@ -66,7 +69,8 @@ def caller_named(revision: Revision, text: str) -> CedarEntity:
 
 def resource_named(revision: Revision, text: str) -> CedarEntity:
     """Return the resource with this name, when no action gives its type. A store resource may lack its project."""
-    candidates = [CedarEntity(kind, text) for kind in ("Agent", "ToolServer", "Tool", "Gateway")]
+    # No bare name has a colon, so `crm.server:instructions` must not pass for a tool of crm's.
+    candidates = [CedarEntity(kind, text) for kind in ("Agent", "ToolServer", "Tool", "Gateway") if ":" not in text]
     known = [*revision.agents, *revision.tool_servers, STORE_AGENT, GATEWAY.id]
     what = "agent, tool server or tool (write a collection as collection:NAME)"
     return _resolve(revision, text, RESOURCE_TYPES, candidates, what, known)
