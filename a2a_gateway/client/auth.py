@@ -32,7 +32,7 @@ class LoginError(GatewayError):
         self.error = error
 
 
-class _TokenResponse(msgspec.Struct):
+class _IssuedToken(msgspec.Struct):
     access_token: str = ""
     expires_in: float = 0
     error: str = "invalid_response"
@@ -123,9 +123,9 @@ class GatewayAuth(httpx.Auth):
 
     def _take_token(self, response: httpx.Response, sent_at: float, is_last_try: bool) -> None:
         self._note_nonce(response)
-        body = _TokenResponse()
+        body = _IssuedToken()
         with suppress(msgspec.DecodeError):
-            body = msgspec.json.decode(response.content, type=_TokenResponse)
+            body = msgspec.json.decode(response.content, type=_IssuedToken)
         if response.is_success and body.access_token:
             renew_at = sent_at + _RENEW_AFTER * body.expires_in
             self._cached = _CachedToken(body.access_token, renew_at, sent_at + body.expires_in)

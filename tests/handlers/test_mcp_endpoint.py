@@ -198,7 +198,10 @@ def test_approvals_survive_a_restart_and_any_change_to_a_definition_needs_anothe
         "changed",
         "new",
     ]
-    assert ("tools withheld: 3" in stopped.cli("status").err, "WithholdTool" in str(stopped.audit())) == (True, True)
+    assert ("definitions withheld: 3" in stopped.cli("status").err, "WithholdTool" in str(stopped.audit())) == (
+        True,
+        True,
+    )
 
 
 def test_tools_that_differ_from_what_add_saw_are_all_withheld(stopped, tool_server):

@@ -123,8 +123,8 @@ class ToolServerRegistry:
         problems = []
         for watcher in list(self.watchers.values()):
             await watcher.refresher.settle()
-            withheld = watcher.withheld
-            if problem := watcher.problem or (withheld and f"tools withheld: {withheld}; see `a2a-gateway tool list`"):
+            withheld = watcher.withheld and f"definitions withheld: {watcher.withheld}; see `a2a-gateway tool list`"
+            if problem := watcher.problem or withheld:
                 problems.append({"kind": "tool server", "name": watcher.server.name, "problem": problem})
         return problems
 

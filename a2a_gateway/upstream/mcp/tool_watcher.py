@@ -287,7 +287,7 @@ class ToolListWatcher:
         withheld = [digest + name for name, digest in digests.items()]
         if withheld and withheld != self._recorded and not self.is_retired:
             see = f"see `a2a-gateway tool diff {self.server.name}`"
-            log.warning("tool server %s: tools withheld: %d; %s", self.server.name, len(digests), see)
+            log.warning("tool server %s: definitions withheld: %d; %s", self.server.name, len(digests), see)
             await self._audit.write(self._record("WithholdTool", {}, digests), admitted=True)
         self._recorded = withheld
 
