@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.harness.gateway import wait_until
 from tests.harness.oauth import unique
 from tests.interop.mcp.drivers import RpcError
 
@@ -101,6 +102,20 @@ def test_an_older_servers_progress_and_resource_updates_arrive(sdk, gateway, sta
             assert sdk.received("notifications/resources/updated")[0]["uri"] == uri
         finally:
             sdk.call("toggle-subscriber-updates")
+
+
+@pytest.mark.parametrize("server", ["everything", "everything-http", "everything-sse"])
+def test_what_an_older_server_logs_in_a_session_arrives_in_the_callers(sdk, gateway, staff, server):
+    """The server logs each subscription. A modern caller has no session, and so gets only the logs of its requests."""
+    uri = "demo://resource/static/document/startup.md"
+    with sdk.connected(f"{gateway.url}/mcp/{server}", staff):
+        sdk.command("want_logs")
+        sdk.command("watch", uri)
+        assert text_of(sdk.call("echo", message="hello")) == "Echo: hello"
+        if sdk.revision < "2026-07-28":
+            wait_until(lambda: any(uri in each["data"] for each in sdk.received("notifications/message")))
+        else:
+            assert "notifications/message" not in [each["method"] for each in sdk.command("notifications")]
 
 
 @pytest.mark.parametrize("endpoint", WITH_RESOURCES)
