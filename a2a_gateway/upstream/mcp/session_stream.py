@@ -24,6 +24,7 @@ class SessionStream:
         self._idle_seconds = idle_seconds
         self.inboxes: dict[object, CallInbox] = {}
         self._askable: list[CallInbox] = []
+        self._taking_logs: set[object] = set()
         self._listeners: list[NotificationListener] = []
         self._reading: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -44,14 +45,17 @@ class SessionStream:
         self._end(None)
 
     @contextmanager
-    def calling(self, request: Message, *, takes_requests: bool) -> Iterator[CallInbox]:
+    def calling(self, request: Message, *, takes_requests: bool, takes_logs: bool = True) -> Iterator[CallInbox]:
         inbox = self.inboxes[request.id] = CallInbox()
+        if takes_logs:
+            self._taking_logs.add(request.id)
         if takes_requests:
             self._askable.append(inbox)
         try:
             yield inbox
         finally:
             del self.inboxes[request.id]
+            self._taking_logs.discard(request.id)
             if takes_requests:
                 self._askable.remove(inbox)
             self._close_when_idle()
@@ -107,7 +111,7 @@ class SessionStream:
                 return
         elif message.method == "notifications/progress":
             inbox, room = self.inboxes.get(str((message.params or {}).get("progressToken"))), _MAX_UNREAD
-        elif message.method == "notifications/message" and len(self.inboxes) == 1:
+        elif message.method == "notifications/message" and len(self.inboxes) == 1 and self._taking_logs:
             inbox, room = next(iter(self.inboxes.values())), _MAX_UNREAD
         else:
             for listener in self._listeners:

@@ -16,7 +16,7 @@ from a2a_gateway.upstream.mcp.http_endpoint import is_a_stream, message_events
 from a2a_gateway.upstream.mcp.http_transport import HttpTransportBase
 from a2a_gateway.upstream.mcp.listener import NotificationListener
 from a2a_gateway.upstream.mcp.session_stream import SessionStream
-from a2a_gateway.upstream.mcp.transport import McpSendOptions, read_message
+from a2a_gateway.upstream.mcp.transport import ASKING_METHODS, McpSendOptions, read_message
 
 
 class McpSseTransport(HttpTransportBase):
@@ -37,7 +37,8 @@ class McpSseTransport(HttpTransportBase):
 
     async def _responses(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
         stream = options.session.stream or self._open(options)
-        with stream.calling(request, takes_requests=options.takes_requests) as inbox:
+        takes_logs = request.method in ASKING_METHODS
+        with stream.calling(request, takes_requests=options.takes_requests, takes_logs=takes_logs) as inbox:
             await stream.ready.wait()
             if stream.has_ended:
                 if request.method == "initialize":

@@ -17,7 +17,7 @@ from a2a_gateway.upstream.errors import timed_out
 from a2a_gateway.upstream.mcp.errors import McpSessionRejected, NotDelivered, invalid_result, unreachable
 from a2a_gateway.upstream.mcp.listener import NotificationListener
 from a2a_gateway.upstream.mcp.process import stop_program
-from a2a_gateway.upstream.mcp.transport import McpSendOptions, cancellation_of, read_message
+from a2a_gateway.upstream.mcp.transport import ASKING_METHODS, McpSendOptions, cancellation_of, read_message
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
 _MAX_UNREAD, _MAX_UNREAD_OF_SUBSCRIPTION = 64, 1024
@@ -60,6 +60,7 @@ class McpStdioTransport:
         self._reading: asyncio.Task[None] | None = None
         self._inboxes: dict[object, _Inbox] = {}
         self._subscriptions: set[object] = set()
+        self._taking_logs: set[object] = set()
         self._listeners: list[NotificationListener] = []
         self._starting, self._started_at = asyncio.Lock(), float("-inf")
         self._is_new = self._is_closed = False
@@ -87,6 +88,8 @@ class McpStdioTransport:
             self._inboxes[request.id], is_running = inbox, True
             if options.may_be_silent:
                 self._subscriptions.add(request.id)
+            if request.method in ASKING_METHODS:
+                self._taking_logs.add(request.id)
             self._takes_requests = inbox if options.takes_requests else self._takes_requests
             await self.post(request, options)
             while is_running:
@@ -98,6 +101,7 @@ class McpStdioTransport:
                 await time_slice.pause_if_spent()
         finally:
             self._subscriptions.discard(request.id)
+            self._taking_logs.discard(request.id)
             if options.takes_requests:
                 self._takes_requests = None
                 self._ending_turns.start(self._end_turn(request, inbox if is_running else None))
@@ -273,5 +277,5 @@ class McpStdioTransport:
             return self._inboxes[params["requestId"]], _MAX_UNREAD_OF_SUBSCRIPTION + 1
         if notification.method == "notifications/message":  # It names no request, so there must be only one.
             calls = self._inboxes.keys() - self._subscriptions
-            return self._inboxes[calls.pop()] if len(calls) == 1 else None, _MAX_UNREAD
+            return self._inboxes[calls.pop()] if len(calls) == 1 and calls <= self._taking_logs else None, _MAX_UNREAD
         return self._inboxes.get(str(params.get("progressToken"))), _MAX_UNREAD

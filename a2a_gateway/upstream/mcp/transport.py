@@ -19,7 +19,7 @@ from a2a_gateway.upstream.mcp.listener import NotificationListener
 from a2a_gateway.upstream.mcp.session_stream import SessionStream
 
 ASKING_METHODS = ("tools/call", "resources/read", "prompts/get", "tasks/result")
-"""The requests during which a server may report progress, and ask its caller for input."""
+"""The requests during which a server may report progress, log to its caller, and ask its caller for input."""
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,12 @@ def build():
     server = MCPServer("notifying", instructions="Be brief.", log_level="CRITICAL")
     server.runs, server.subscribed = 0, []
 
-    async def subscribe(_, params):
+    async def subscribe(context, params):
         if params.uri != "note://a":
             raise MCPError(-32002, "No such resource")
         server.subscribed.append(params.uri)
+        with warnings.catch_warnings(action="ignore"):
+            await context.session.send_log_message("info", "subscribed")
         return types.EmptyResult()
 
     async def unsubscribe(_, params):

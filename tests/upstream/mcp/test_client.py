@@ -205,6 +205,21 @@ def test_notifications_and_logs_arrive_on_every_transport(sdk, where, settings):
     assert (steps[:-1], rest) == ([LogMessage("warning", "changing")], ["a note", "Be brief."])
 
 
+@pytest.mark.parametrize(
+    ("where", "settings"), [("http", OLDER), ("sse", {"transport": "sse"}), ("stdio", OLDER)], ids=str
+)
+def test_what_is_logged_during_a_request_that_is_no_call_goes_to_the_listener(sdk, where, settings):
+    async def run():
+        async with connected(sdk.urls[where], **settings) as client, asyncio.timeout(20):
+            async with contextlib.aclosing(client.listen(a_caller(log_level="info"), [], ["note://a"])) as messages:
+                await anext(messages)
+                logged = await anext(messages)
+            await asyncio.to_thread(wait_until, lambda: not sdk.subscribed)
+            return logged.params["data"]
+
+    assert asyncio.run(run()) == "subscribed"
+
+
 def test_listening_ends_at_once_if_the_server_has_no_stream(server):
     async def run():
         async with connected(server.url) as client:
