@@ -17,8 +17,9 @@ _MCP_CHALLENGE = f"coalesce({record_field('via')} = 'mcp' AND {record_field('rea
 _IS_ROUTINE = f"CASE outcome WHEN 'allow' THEN {ROUTINE} ELSE {_SIGN_IN_PAGE} OR {_MCP_CHALLENGE} END"
 _CALLS = f"kind = 'decision' AND time >= ? AND NOT ({_IS_ROUTINE})"
 _FAILURES = f"kind = 'result' AND time >= ? AND outcome = 'failed' AND {record_field('details.operation')} IS NULL"
-# All of the store's resources count as one target, and so do each server's tools.
-_CALLED = r"""CASE WHEN resource LIKE 'Tool::%' THEN regexp_replace(resource, '^Tool::"([^.]*).*', 'ToolServer::"\1"')
+# All of the store's resources count as one target, and so does all that one tool server serves.
+_CALLED = r"""CASE WHEN regexp_matches(resource, '^(Tool|Resource|Prompt|Log)::')
+THEN 'ToolServer::"' || regexp_extract(resource, '"([^."]*)', 1) || '"'
 WHEN regexp_matches(resource, '^(Agent|ToolServer|Gateway)::') THEN resource ELSE 'Agent::"store"' END"""
 
 

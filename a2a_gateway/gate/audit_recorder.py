@@ -9,7 +9,7 @@ import msgspec
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.audit.records import Record, RecordedArgument
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.gate.call import Call, Exchange
+from a2a_gateway.gate.call import Call, Exchange, NotificationCall
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.policy.arguments import read_arguments
@@ -39,7 +39,7 @@ class AuditRecorder:
         self._exchange = exchange
         self._record = Record(kind="decision", id=self.decision_id, address=exchange.address, via=exchange.via)
         self._reply_digest = audit.digest(self.decision_id)
-        self._replies, self._streams = 0, False
+        self._replies, self._streams, self._is_endless = 0, False, False
         # Each flag is set before its record is awaited, because a queued record survives cancellation.
         self._allowed = self._closed = False
         self._recorded_refusal: Refusal | None = None
@@ -63,7 +63,7 @@ class AuditRecorder:
     def describe(self, call: Call, findings: Sequence[Finding]) -> None:
         """Note the call's action and resource, the guard's findings and a digest of its content."""
         self.reset_decision(call)
-        self._streams = call.streams
+        self._streams, self._is_endless = call.streams, isinstance(call, NotificationCall)
         self._record.findings = sorted(set(map(str, findings)))
         if call.content is not None:
             digest = self._audit.digest(self._record.id)
@@ -181,6 +181,8 @@ class AuditRecorder:
         self._record.action, self._record.resource = request.action.name, request.resource.recorded
 
     def _failure(self, reason: str, cause: str | None) -> Record:
+        if self._allowed and self._is_endless and reason == Reason.INTERRUPTED.name:
+            return self._result(outcome="ok")  # Disconnecting is how a caller ends a notification stream.
         if self._allowed:
             return self._result(outcome="failed", reason=reason, cause=cause)
         return msgspec.structs.replace(self._record, outcome="deny", stage=self.stage, reason=reason, cause=cause)

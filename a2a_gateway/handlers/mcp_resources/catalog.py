@@ -151,6 +151,9 @@ class ResourceCatalog:
         """Return the one server that the URI leads to. No server is told the URI. Raises Refusal."""
         if found := located_by_name(request, uri):
             return found
+        if request.endpoint.kind != "all":
+            hint = " This path serves only tools. Resources are at /mcp and /mcp/SERVER."
+            raise resource_not_found(uri, "its endpoint serves only tools", hint)
         for afresh in (False, True) if may_fetch_again else (False,):
             lists = await self.lists(request, afresh=afresh)
             if servers := self._claimants(request, lists, uri, is_template=is_template):

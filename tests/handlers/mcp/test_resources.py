@@ -426,6 +426,33 @@ def test_a_stream_listens_to_its_callers_own_process_once_that_runs(gateway):
     assert gateway.cli("tool", "remove", "own").code == 0
 
 
+def test_a_stream_that_its_caller_closes_has_one_record_and_is_no_failure(gateway):
+    caller = gateway.add_client("--group", "users")
+    with session_stream(caller, "s", "/mcp/store"):
+        pass
+
+    def results():
+        own = (each for each in gateway.audit(20) if caller.name in str(each) and each.get("via") == "mcp")
+        return [each["result"]["outcome"] for each in own if each.get("result")]
+
+    wait_until(results)
+    assert results() == ["ok"]
+
+
+def test_the_console_counts_a_read_as_a_call_to_its_server(gateway):
+    caller = gateway.add_client("--group", "users")
+    assert text_of(read(caller, "file:///docs/a.md", "/mcp/new")) == "alpha"
+    admin = {"Authorization": f"Bearer {gateway.cli('token').out.strip()}"}
+    links = gateway.http.get("/admin/v1/audit/activity", headers=admin).json()["links"]
+    assert [each["called"] for each in links if caller.name in each["caller"]] == ['ToolServer::"new"']
+
+
+def test_a_resource_is_not_mistaken_for_a_tool(gateway):
+    granted = gateway.cli("grant", gateway.user.name, "new.file:///docs/a.md")
+    assert (granted.code, "resource:SERVER.URI" in granted.err) == (1, True)
+    assert "serves only tools" in read(gateway.user, "file:///docs/a.md", "/mcp/store").json()["error"]["message"]
+
+
 def test_notification_streams_have_their_own_limit_and_end_with_their_token(stopped):
     limits = {"open_calls": 1, "open_streams": 1, "notification_streams": 2, "access_token_seconds": 3}
     stopped.configure(limits=limits, oauth={"strict": True})
