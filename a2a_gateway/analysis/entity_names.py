@@ -72,7 +72,7 @@ def resource_named(revision: Revision, text: str) -> CedarEntity:
     # No bare name has a colon, so `crm.server:instructions` must not pass for a tool of crm's.
     candidates = [CedarEntity(kind, text) for kind in ("Agent", "ToolServer", "Tool", "Gateway") if ":" not in text]
     known = [*revision.agents, *revision.tool_servers, STORE_AGENT, GATEWAY.id]
-    what = "agent, tool server or tool (write a collection as collection:NAME)"
+    what = "agent, tool server or tool (write a collection as collection:NAME, and a URI as resource:SERVER.URI)"
     return _resolve(revision, text, RESOURCE_TYPES, candidates, what, known)
 
 
