@@ -54,19 +54,24 @@ def test_resources_and_prompts_of_several_servers_are_served_together(sdk, gatew
     with sdk.connected(f"{gateway.url}/mcp", staff):
         uris = [each["uri"] for each in sdk.listed("resources/list", "resources")]
         documents = [sdk.request("resources/read", uri=uri) for uri in uris if uri.endswith("/features.md")]
-        book = sdk.request("resources/read", uri="library://books/emma")
+        hours = sdk.request("resources/read", uri="library://hours")
+        # A template is used as it is listed, which names its server while another server is down.
+        templates = sdk.listed("resources/templates/list", "resourceTemplates")
+        [template] = [each["uriTemplate"] for each in templates if each["name"] == "book"]
+        book = sdk.request("resources/read", uri=template.format(title="emma"))
         prompt = sdk.request("prompts/get", name="library__review", arguments={"title": "emma"})
         completions = [
             sdk.request("completion/complete", ref=ref, argument={"name": "title", "value": "e"})["completion"]
             for ref in (
                 {"type": "ref/prompt", "name": "library__review"},
-                {"type": "ref/resource", "uri": "library://books/{title}"},
+                {"type": "ref/resource", "uri": template},
             )
         ]
         with pytest.raises(RpcError, match="NOT_FOUND"):
             sdk.request("resources/read", uri="library://nothing")
     # Three servers have this document, under one URI.
     assert [each["contents"][0]["text"][:19] for each in documents] == ["# Everything Server"] * 3
+    assert hours["contents"][0]["text"] == "From nine to five."
     assert book["contents"][0]["text"] == "emma appeared in 1815."
     assert prompt["messages"][0]["content"]["text"] == "Review emma."
     assert [each["values"] for each in completions] == [["emma"]] * 2
