@@ -53,6 +53,12 @@ def polled(gateway):
 
 
 @pytest.fixture(scope="module")
+def reader(gateway):
+    """A caller for replies that taint, which would change what the shared callers may do in later files."""
+    return gateway.add_client("--group", "users", "--rate", "0")
+
+
+@pytest.fixture(scope="module")
 def sender(gateway, echo):
     """A caller who may only send, and only to one agent."""
     rule = 'permit (principal in Group::"senders", action == Action::"%s", resource == Agent::"%s");\n'
@@ -222,7 +228,7 @@ def test_a_send_may_be_repeated_only_if_the_agent_never_got_it(gateway, alice, o
 
 
 @pytest.mark.parametrize(("state", "is_error"), [("FAILED", True), ("REJECTED", True), ("AUTH_REQUIRED", False)])
-def test_the_whole_answer_is_guarded_and_a_failure_is_an_error(alice, scripted, state, is_error):
+def test_the_whole_answer_is_guarded_and_a_failure_is_an_error(reader, scripted, state, is_error):
     def said(text):
         return message(text, role="ROLE_AGENT")
 
@@ -231,8 +237,8 @@ def test_the_whole_answer_is_guarded_and_a_failure_is_an_error(alice, scripted, 
     history = [said("earlier turn"), message("mine"), said("this turn"), status["message"]]
     answer = task(status=status, artifacts=[artifact], history=history, metadata={"cost": 2})
     scripted.script = lambda call: {"task": answer} if call["method"] != "GetTask" else answer
-    result = result_of(ask(alice, "scripted", message="hello"))
-    over_a2a = result_of(alice.rpc("scripted", "GetTask", {"id": answer["id"]}))["artifacts"][0]["parts"][0]["text"]
+    result = result_of(ask(reader, "scripted", message="hello"))
+    over_a2a = result_of(reader.rpc("scripted", "GetTask", {"id": answer["id"]}))["artifacts"][0]["parts"][0]["text"]
     assert result["structuredContent"]["answer"] == [
         {"text": "this turn"},
         {"artifact": "Report"},
