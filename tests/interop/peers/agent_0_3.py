@@ -63,6 +63,8 @@ class Echo(AgentExecutor):
             await updater.add_artifact(context.message.parts, metadata=context.message.metadata)
         else:
             await updater.add_artifact(text_parts(f"echo: {text}"))
+        if text == "wait":  # At the final event, this SDK drops whatever a subscriber has not yet read.
+            await asyncio.sleep(0.3)
         await updater.complete()
 
     async def cancel(self, context, event_queue):
