@@ -29,7 +29,7 @@ def uncommented(text):
 def test_list_shows_each_check_once():
     listed = cli("conformance", "list", "--json").json["checks"]
     assert [each["id"] for each in listed] == [check.id for check in all_checks()]
-    assert sum(not each["id"].startswith("PRO") for each in listed) == 150
+    assert sum(not each["id"].startswith("PRO") for each in listed) == 163
     assert re.search(r"POP-05 +strict +clients,operator +A proof works once", cli("conformance", "list").out)
 
 
