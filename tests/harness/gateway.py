@@ -199,7 +199,10 @@ class Gateway:
         return self.cli("audit", "tail", "-n", count, "--json").json
 
     def record_of(self, response):
-        [record] = [record for record in self.audit() if record["id"] == response.headers["Decision-Id"]]
+        def among(count):
+            return [record for record in self.audit(count) if record["id"] == response.headers["Decision-Id"]]
+
+        [record] = among(50) or among(10_000)  # It is nearly always among the newest, and a long log is slow to read.
         return record
 
 
