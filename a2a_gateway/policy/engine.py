@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import cedarpy
@@ -101,7 +101,7 @@ class PolicyEngine:
         if has_sensitive and not _has_equivalent(self.rules, _SENSITIVE_RULE):
             self.rules.append(_SENSITIVE_RULE)
         texts, schema = [rule.text for rule in self.rules], schema_text(actions)
-        self._schema = cedarpy.Schema.from_str(schema)
+        self._schema = _parsed_schema(schema)
         # Cedar numbers rules in the order of the text.
         by_number = {f"policy{number}": rule for number, rule in enumerate(self.rules)}
         servers = arguments or {}
@@ -314,6 +314,12 @@ def _distinct(names: Mapping[str, str]) -> dict[str, str]:
         uses[name] += 1
         distinct[number] = name if uses[name] == 1 else f"{name}#{uses[name]}"
     return distinct
+
+
+@lru_cache(maxsize=1)
+def _parsed_schema(text: str) -> cedarpy.Schema:
+    """Parse the schema, which is the same for every revision and takes longer than a small policy's rules."""
+    return cedarpy.Schema.from_str(text)
 
 
 def _validate(texts: Sequence[str], schema: cedarpy.Schema) -> cedarpy.ValidationResult:

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import subprocess
 
 import httpx
@@ -9,7 +10,7 @@ from a2a_gateway.demo.process import free_port
 from tests.harness.agents import ScriptedAgent, SdkAgent, Webhook, full_cards
 from tests.harness.gateway import wait_until
 from tests.harness.grpc_agents import GrpcSdkAgent
-from tests.harness.peers import LEGACY_PYTHON, PEERS, WIRES
+from tests.harness.peers import CALLER_WIRES, LEGACY_PYTHON, PEERS, WIRES
 
 AGENT_WIRES = [*WIRES, ("GRPC", "1.0"), ("GRPC", "0.3")]
 AGENTS = [
@@ -17,6 +18,19 @@ AGENTS = [
     *(("python-0.3", binding, version) for binding, version in AGENT_WIRES if version == "0.3"),
     *(("javascript", *wire) for wire in AGENT_WIRES),
 ]
+
+
+def pytest_collection_modifyitems(items):
+    """INTEROP=sample keeps every agent and every caller, and a fifth of their pairs. CI has no time for all."""
+    if os.environ.get("INTEROP") == "sample":
+        items[:] = filter(is_in_sample, items)
+
+
+def is_in_sample(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if params.keys() >= {"stock_agent", "client"}:
+        return params["client"] == CALLER_WIRES[AGENTS.index(params["stock_agent"]) % len(CALLER_WIRES)]
+    return "names" not in params or params["names"][1] == "JSONRPC"  # These start an agent for each of their cases.
 
 
 @pytest.fixture(scope="session")
