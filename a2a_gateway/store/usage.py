@@ -5,6 +5,7 @@ Rows that go straight to `Store.append` are not counted until the next recount.
 """
 
 import asyncio
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar, NamedTuple
@@ -27,9 +28,9 @@ class MeteredRow(Row, kw_only=True):
     LIVE: ClassVar[str]
     """The SQL condition for a row that counts. `{now}` stands for the time, and `{condition}` for the query's own."""
 
+    @abstractmethod
     def metered_to(self) -> str:
         """Return the owner's uid, or an empty string for a kind of row that never counts."""
-        raise NotImplementedError
 
     def metered_bytes(self) -> int:
         if (value := getattr(self, self.LARGE)) is None:

@@ -1,5 +1,6 @@
 """The A2A routes, in the JSON-RPC binding and the HTTP+JSON binding."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, cast
@@ -58,7 +59,7 @@ class A2aHandlers:
         return self._agents.call(revision, principal, name, request)
 
 
-class _A2aExchange(HttpExchange):
+class _A2aExchange(HttpExchange, ABC):
     """An A2A request to an agent or to the store agent, in the binding that a subclass names."""
 
     BINDING: ClassVar[str]
@@ -72,8 +73,9 @@ class _A2aExchange(HttpExchange):
         self._codec = self._wire.codec(self.limits)
         self._extensions = requested_extensions(request)
 
+    @abstractmethod
     def _http_request(self, body: bytes) -> A2aHttpRequest:
-        raise NotImplementedError
+        """Return the request as this binding's codec reads it. Raises Refusal."""
 
     async def receive(self) -> None:
         body = await self.read_message()
