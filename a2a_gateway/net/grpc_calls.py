@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from typing import Self
 
 from yarl import URL
 
@@ -20,7 +19,7 @@ class UpstreamSilent(Exception):
 
 
 class GrpcCall:
-    """A gRPC call is one request and its response's messages. Leaving it cancels the call, and frees the channel."""
+    """A gRPC call is one request and its response's messages. Closing it cancels the call, and frees the channel."""
 
     def __init__(
         self,
@@ -40,17 +39,17 @@ class GrpcCall:
         # On the wire every response is a stream.
         method: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = channel.channel.unary_stream(path)
         self._rpc = method(request, metadata=tuple((name.lower(), value) for name, value in headers.items()))
+        self._is_closed = self._is_interrupted = False
+        channel.on_input = self._note_input
 
-    def __enter__(self) -> Self:
-        self._channel.on_input = self._note_input
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._channel.on_input = None
+    def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed, self._channel.on_input = True, None
         self._reservation.release()
         self._rpc.cancel()
         # A server that fell silent may be gone, and the rest of a large message would count against the next call.
-        if kind in (None, GeneratorExit, grpc.aio.AioRpcError) and self._arrived_bytes <= SMALL_BYTES:
+        if not (self._is_interrupted or self._over_budget) and self._arrived_bytes <= SMALL_BYTES:
             self._pool.give_back(self._channel)
         else:
             self._pool.discard(self._channel)
@@ -68,7 +67,11 @@ class GrpcCall:
             async with asyncio.timeout(self._silence_seconds) as self._silence:
                 content = await self._rpc.read()
         except TimeoutError:
+            self._is_interrupted = True
             raise UpstreamSilent from None
+        except asyncio.CancelledError:
+            self._is_interrupted = True
+            raise
         except grpc.aio.AioRpcError:
             if self._over_budget is None:
                 raise

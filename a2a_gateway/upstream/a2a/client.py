@@ -1,7 +1,7 @@
 """The agent client calls an agent in its own binding and version, and checks that responses belong to the call."""
 
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import TYPE_CHECKING
 
 import aiohttp
@@ -60,11 +60,13 @@ class AgentClient:
         transport = self._transport(call)
         with UpstreamObservation(("agent", route.agent.name), operation.name) as observation, target.health:
             try:
-                replies = _about_one_task(transport.replies(observation), call)
+                replies = _about_one_task(transport, observation, call)
                 if seconds_until_end:
-                    replies = read_as_sent(replies, call, seconds_until_end)
+                    replies = read_as_sent(replies, lambda: transport.is_idle(), seconds_until_end)
                 elif operation.streams:
-                    replies = read_stream(replies, call, self._limits.message_bytes, caller_version)
+                    replies = read_stream(
+                        replies, call, lambda: transport.is_idle(), self._limits.message_bytes, caller_version
+                    )
                 async with aclosing(replies):
                     async for reply in replies:
                         yield reply
@@ -84,12 +86,14 @@ class AgentClient:
         return GrpcAgentTransport(self._channels, self._limits, call)
 
 
-async def _about_one_task(replies: AsyncGenerator[model.Reply], call: OutboundAgentCall) -> AsyncGenerator[model.Reply]:
+async def _about_one_task(
+    transport: AgentTransport, observation: UpstreamObservation, call: OutboundAgentCall
+) -> AsyncGenerator[model.Reply]:
     """Check that each event is about the call's task, and complete it. Skip a stream's keep-alives."""
     task_id, sent = model.task_named_by(call.request), model.message_in(call.request)
     context_id, event, has_skipped = sent.context_id if sent else "", None, False
-    async with aclosing(replies):
-        async for reply in replies:
+    with closing(transport):
+        while (reply := await transport.next(observation)) is not None:
             if isinstance(reply, model.Task | model.SendMessageResponse):
                 event = model.payload_of(reply)
                 task_id, context_id = check_subject(event, task_id), event.context_id or context_id

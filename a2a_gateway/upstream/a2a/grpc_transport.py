@@ -1,7 +1,5 @@
 """The gRPC transport calls an agent over gRPC, in A2A 1.0 or 0.3. It needs the extra `grpc`."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from functools import partial
 
 from a2a_gateway._lib.offload import parse_off_loop
@@ -32,31 +30,47 @@ class GrpcAgentTransport:
         self._is_legacy, form = route.wire.version == LEGACY_VERSION, route.agent.entry.legacy_rest
         self._dialect = route.wire.dialect(python_sdk=form == "python-sdk" if form else None)
         self._service = legacy_grpc if self._is_legacy else grpc_binding
+        self._rpc: GrpcCall | None = None
 
-    async def replies(self, observation: UpstreamObservation) -> AsyncGenerator[model.Reply]:
-        """Retry once if the agent rejects another server's token, which that server may have lost."""
-        call, may_retry = self._call, True
-        request = await self._encoded_request()
-        while True:
-            auth = await call.auth_headers()
-            try:
-                async with aclosing(
-                    self._contents(request, call.service_headers() | observation.carrier | auth)
-                ) as contents:
-                    async for content in contents:
-                        observation.note_response()
-                        may_retry = False
-                        yield await parse_off_loop(content, self._read, OFF_LOOP_BYTES)
-                return
-            except grpc.aio.AioRpcError as error:
-                is_rejected = error.code() is grpc.StatusCode.UNAUTHENTICATED
-                if not (is_rejected and may_retry and call.target.credentials.forget(auth)):
-                    raise self._failure(error) from None
-                may_retry = False
-            except UpstreamSilent:
-                raise timed_out("agent", self._limits.upstream_silence_seconds) from None
-            except OSError as error:
-                raise call.not_sent(_UNREACHABLE, f"{call.target.route.url}: {describe_socket_error(error)}") from None
+    async def next(self, observation: UpstreamObservation) -> model.Reply | None:
+        try:
+            if self._rpc is None:
+                content = await self._first_content(observation.carrier)
+            else:
+                content = await self._rpc.read() if self._call.operation.streams else None
+        except grpc.aio.AioRpcError as error:
+            raise self._failure(error) from None
+        except UpstreamSilent:
+            raise timed_out("agent", self._limits.upstream_silence_seconds) from None
+        except OSError as error:
+            cause = f"{self._call.target.route.url}: {describe_socket_error(error)}"
+            raise self._call.not_sent(_UNREACHABLE, cause) from None
+        if content is None:
+            return None
+        observation.note_response()
+        return await parse_off_loop(content, self._read, OFF_LOOP_BYTES)
+
+    def is_ready(self) -> bool:
+        return False
+
+    def is_idle(self) -> bool:
+        return self._rpc is not None and self._rpc.is_idle()
+
+    def close(self) -> None:
+        if self._rpc:
+            self._rpc.close()
+
+    async def _first_content(self, trace: dict[str, str]) -> bytes | None:
+        """Send the request. Retry once if the agent rejects another server's token, which that server may have lost."""
+        call, request = self._call, await self._encoded_request()
+        auth = await call.auth_headers()
+        try:
+            return await self._send(request, call.service_headers() | trace | auth)
+        except grpc.aio.AioRpcError as error:
+            if not (error.code() is grpc.StatusCode.UNAUTHENTICATED and call.target.credentials.forget(auth)):
+                raise
+        self.close()
+        return await self._send(request, call.service_headers() | trace | await call.auth_headers())
 
     async def _encoded_request(self) -> bytes:
         request = self._call.request
@@ -66,20 +80,16 @@ class GrpcAgentTransport:
         write = partial(grpc_binding.write_request, self._call.operation, types=self._service.REQUESTS)
         return await parse_off_loop(as_json, write, OFF_LOOP_BYTES)
 
-    async def _contents(self, request: bytes, headers: dict[str, str]) -> AsyncGenerator[bytes]:
+    async def _send(self, request: bytes, headers: dict[str, str]) -> bytes | None:
         operation, target = self._call.operation, self._call.target
         channel = await self._channels.take(target.route.url, target.credentials.tls_for_grpc(target.route.url))
-        with GrpcCall(
-            self._channels, channel, self._limits, self._service.METHOD_PATHS[operation], request, headers
-        ) as rpc:
-            self._call.is_idle = rpc.is_idle
-            content = await rpc.read() if operation.streams else await rpc.read_only_message()
-            self._call.note_activated(await rpc.metadata_values(EXTENSIONS_HEADERS))
-            if content is None and not operation.streams:
-                raise invalid_reply("it is not exactly one message")
-            while content is not None:
-                yield content
-                content = await rpc.read() if operation.streams else None
+        path = self._service.METHOD_PATHS[operation]
+        rpc = self._rpc = GrpcCall(self._channels, channel, self._limits, path, request, headers)
+        content = await rpc.read() if operation.streams else await rpc.read_only_message()
+        self._call.note_activated(await rpc.metadata_values(EXTENSIONS_HEADERS))
+        if content is None and not operation.streams:
+            raise invalid_reply("it is not exactly one message")
+        return content
 
     def _read(self, content: bytes) -> model.Reply:
         operation = self._call.operation

@@ -34,8 +34,20 @@ class HttpAgentTransport:
         form = call.target.route.agent.entry.legacy_rest
         self._codec = call.target.route.wire.codec(limits, python_sdk=form == "python-sdk" if form else None)
         self._request = self._codec.write_request(call.operation, call.request, call.request_id)
+        self._reading: AsyncGenerator[model.Reply] | None = None
+        self.is_idle = lambda: False
 
-    async def replies(self, observation: UpstreamObservation) -> AsyncGenerator[model.Reply]:
+    async def next(self, observation: UpstreamObservation) -> model.Reply | None:
+        self._reading = self._reading or self._replies(observation)
+        return await anext(self._reading, None)
+
+    def is_ready(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._reading = None  # The event loop closes a generator that is dropped.
+
+    async def _replies(self, observation: UpstreamObservation) -> AsyncGenerator[model.Reply]:
         call = self._call
         try:
             response = await self._send(self._headers() | observation.carrier)
@@ -82,7 +94,7 @@ class HttpAgentTransport:
             yield await read_body(response, self._limits.message_bytes)
             return
         reader, is_waiting = sse.SseReader(self._limits.message_bytes), True
-        self._call.is_idle = lambda: is_waiting and not reader.is_mid_event
+        self.is_idle = lambda: is_waiting and not reader.is_mid_event
         async with aclosing(read_events(response, reader)) as events:
             async for event in events:
                 is_waiting = False

@@ -29,14 +29,18 @@ def budget_parties(route: AgentRoute) -> tuple[str, str]:
 
 
 async def read_stream(
-    replies: AsyncGenerator[model.Reply], call: OutboundAgentCall, max_held_bytes: int, caller_version: str
+    replies: AsyncGenerator[model.Reply],
+    call: OutboundAgentCall,
+    is_idle: Callable[[], bool],
+    max_held_bytes: int,
+    caller_version: str,
 ) -> AsyncGenerator[model.Reply]:
     """Yield a stream's events in correct form. Raises Refusal unless they are the agent's whole answer."""
     repair = StreamRepair(call.request, max_held_bytes, for_legacy_caller=caller_version == LEGACY_VERSION)
     reservation, time_slice = None, TimeSlice(CURRENT_CALLER.get())
     try:
         async with aclosing(replies):
-            while isinstance(reply := await _next_of(replies, repair, call.is_idle), model.StreamResponse):
+            while isinstance(reply := await _next_of(replies, repair, is_idle), model.StreamResponse):
                 events = repair.feed(reply)
                 if reservation or repair.held_bytes > SMALL_BYTES:
                     reservation = reservation or ByteReservation(REPLIES, *budget_parties(call.target.route))
@@ -62,11 +66,11 @@ async def read_stream(
 
 
 async def read_as_sent(
-    replies: AsyncGenerator[model.Reply], call: OutboundAgentCall, seconds_until_end: Callable[[], float]
+    replies: AsyncGenerator[model.Reply], is_idle: Callable[[], bool], seconds_until_end: Callable[[], float]
 ) -> AsyncGenerator[model.Reply]:
     """Yield a stream's events without the repair, until it ends in any state or stays idle for `seconds_until_end`."""
     async with aclosing(replies):
-        while reply := await _next_unless_idle(replies, seconds_until_end(), call.is_idle):
+        while reply := await _next_unless_idle(replies, seconds_until_end(), is_idle):
             yield reply
 
 

@@ -1,6 +1,6 @@
 """An agent transport carries one call to an agent in the agent's binding. This module has what the transports share."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -43,8 +43,6 @@ class OutboundAgentCall:
     extensions: A2aExtensions
     secrets: list[str]
     """The credentials that have been sent, which an error of the agent's may quote."""
-    is_idle: Callable[[], bool] = lambda: False
-    """Whether no part of a next event has arrived. If the transport cannot tell, a stream is read to its end."""
 
     def __post_init__(self) -> None:
         self._declared = self.extensions.requested.intersection(self.target.route.extensions)
@@ -75,8 +73,20 @@ class OutboundAgentCall:
 class AgentTransport(Protocol):
     """An agent transport sends one call. Building it encodes the request, and raises Refusal if that is impossible."""
 
-    def replies(self, observation: UpstreamObservation) -> AsyncGenerator[model.Reply]:
-        """Yield the reply, or a stream's events. Raises Refusal, UpstreamRpcError or CredentialError."""
+    async def next(self, observation: UpstreamObservation) -> model.Reply | None:
+        """Return the reply, or a stream's next event, or None after the last. The first use sends the request.
+
+        Raises Refusal, UpstreamRpcError or CredentialError. After an error or a cancellation, only `close` is left.
+        """
+
+    def is_ready(self) -> bool:
+        """Return whether `next` is sure not to wait for the agent."""
+
+    def is_idle(self) -> bool:
+        """Return whether `next` is waiting for an event of which no part has arrived."""
+
+    def close(self) -> None:
+        """Free the connection and the byte budget. It may be called more than once."""
 
 
 def read_reply(dialect: JsonDialect, operation: A2aOperation, result: Any) -> model.Reply:
