@@ -20,6 +20,12 @@ AlsoPermits = Callable[[AccessRequest], bool]
 """Asks policy for a permission that the call can do without. The decision record lists each that is granted."""
 
 
+class EventSender(Protocol):
+    """A function that sends any events of a stream but the last. Those given together share one check and one write."""
+
+    def __call__(self, *events: object) -> Awaitable[None]: ...
+
+
 class CallContext(msgspec.Struct, frozen=True):
     """The context that a permitted call runs with, once its decision record is durable."""
 
@@ -28,8 +34,7 @@ class CallContext(msgspec.Struct, frozen=True):
     """The caller, with the request context in which it was permitted."""
     changes: Transaction
     """Rows that become durable before the caller receives the next event or the response."""
-    emit: Callable[[object], Awaitable[None]]
-    """Sends any event of a stream but the last."""
+    emit: EventSender
     details: dict[str, Any]
     """Facts for the result's audit record. They must never include text from a caller's message."""
     note_owned_task: Callable[[str], None]
@@ -163,7 +168,7 @@ class Exchange(Protocol):
 
     def as_call(self, principal: Principal, revision: Revision) -> Call: ...
 
-    async def send_event(self, event: object) -> None: ...
+    async def send_events(self, events: Sequence[object]) -> None: ...
 
     async def prepare_reply(self, reply: object) -> Refusal | None:
         """Return the refusal to send instead of a reply that the binding cannot carry. The call still takes effect."""

@@ -178,13 +178,14 @@ class Gate:
         """Run the call and record its result. Nothing reaches the caller before the rows behind it are durable."""
         with self._write_limiter.transaction(authorized.principal) as changes:
 
-            async def emit(event: object) -> None:
+            async def emit(*events: object) -> None:
                 await changes.commit()
                 if not authorized.has_emitted:  # A send's task now has its owner, so a disconnect loses nothing.
                     watcher.cancel_on_disconnect()
                 await still_permitted()
-                recorder.note_event(event)
-                await exchange.send_event(event)
+                for event in events:
+                    recorder.note_event(event)
+                await exchange.send_events(events)
                 authorized.has_emitted = True
 
             def note_task(task_id: str) -> None:

@@ -1,5 +1,6 @@
 """An A2A request in the gRPC binding, as the gate's `Exchange`."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -87,8 +88,9 @@ class GrpcExchange(BaseExchange):
             raise invalid_token("The access token is for another resource.", "wrong audience")
         return self._parts.handlers.call(revision, principal, self._agent_name, self._parsed)
 
-    async def send_event(self, event: object) -> None:
-        await self._stream.write(await self._encode(event), self._metadata())
+    async def send_events(self, events: Sequence[object]) -> None:
+        for event in events:
+            await self._stream.write(await self._encode(event), self._metadata())
 
     async def prepare_reply(self, reply: object) -> Refusal | None:
         try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from starlette.datastructures import Headers
@@ -56,9 +56,9 @@ class AdminApiExchange(HttpExchange):
         given = dict(self.request.query_params) if is_query else self._body
         return self._admin.call(operation, given, as_text=is_query)
 
-    async def send_event(self, event: object) -> None:
+    async def send_events(self, events: Sequence[object]) -> None:
         self.open_stream()
-        await super().send_event(event)
+        await super().send_events(events)
 
     async def send_refusal(self, refusal: Refusal) -> None:
         if self._stream:

@@ -1,7 +1,7 @@
 """The base class of every HTTP request that passes the gate, and the ASGI endpoint that serves it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
@@ -142,10 +142,10 @@ class HttpExchange(BaseExchange):
     def as_call(self, principal: Principal, revision: Revision) -> Call:
         raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
 
-    async def send_event(self, event: object) -> None:
+    async def send_events(self, events: Sequence[object]) -> None:
         if self._stream is None:
             raise TypeError("this call does not stream")
-        await self._stream.write(sse.write_event(self.encode(event)))
+        await self._stream.write(b"".join([sse.write_event(self.encode(event)) for event in events]))
 
     def encode(self, reply: object) -> bytes:
         return msgspec.json.encode(reply)

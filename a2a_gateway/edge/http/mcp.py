@@ -1,5 +1,6 @@
 """The MCP routes, over streamable HTTP."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -151,11 +152,11 @@ class McpExchange(ForwardingExchange):
             run=self._run,
         )
 
-    async def send_event(self, event: object) -> None:
-        if self._stream and isinstance(event, StreamOpened):
+    async def send_events(self, events: Sequence[object]) -> None:
+        if self._stream and isinstance(events[0], StreamOpened):
             await self._stream.write(sse.KEEP_ALIVE)
         else:
-            await super().send_event(event)
+            await super().send_events(events)
 
     async def send_reply(self, reply: object) -> None:
         if self._stream and self.request.method == "GET":
