@@ -2,10 +2,9 @@
 
 import hashlib
 import threading
+from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
-
-import cachetools
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -15,20 +14,23 @@ class LruCache(Generic[K, V]):
     """The cache keeps the `size` keys that were used last. Any thread may use it."""
 
     def __init__(self, size: int) -> None:
-        self._cache: cachetools.LRUCache[K, V] = cachetools.LRUCache(size)
-        self._lock = threading.Lock()
+        self._size, self._lock = size, threading.Lock()
+        self._values: OrderedDict[K, V] = OrderedDict()
 
     def get(self, key: K) -> V | None:
-        # Every call comes here, and cachetools' own `get` would look the key up once more.
         try:
             with self._lock:
-                return self._cache[key]
+                self._values.move_to_end(key)
+                return self._values[key]
         except KeyError:
             return None
 
     def put(self, key: K, value: V) -> V:
         with self._lock:
-            self._cache[key] = value
+            self._values[key] = value
+            self._values.move_to_end(key)
+            if len(self._values) > self._size:
+                self._values.popitem(last=False)
         return value
 
 

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import msgspec
 
@@ -25,9 +26,11 @@ PAUSE_SECONDS = 86_400
 
 _SLEW_RATE = 0.99
 _READING_SECONDS = 0.0001
+_EXTRAPOLATED_SECONDS = 0.01  # `now` is then at most 0.1 ms behind a full reading.
 _STEPS_KEPT = 16
 # These go on while the machine sleeps, which time.monotonic does not. Only Linux has the first.
 _MONOTONIC = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+read_monotonic = partial(time.clock_gettime, _MONOTONIC)
 
 
 class ClockReading(msgspec.Struct, frozen=True):
@@ -177,14 +180,10 @@ class GatewayClock:
         self.unreported_steps.append(seconds)
 
 
-def read_monotonic() -> float:
-    return time.clock_gettime(_MONOTONIC)
-
-
 def _read_clocks() -> tuple[float, float]:
     """Read the system's and the monotonic clock. It retries, as a thread paused between the two would see a step."""
     for _ in range(5):
-        before, system, after = time.clock_gettime(_MONOTONIC), time.time(), time.clock_gettime(_MONOTONIC)
+        before, system, after = read_monotonic(), time.time(), read_monotonic()
         if after - before < _READING_SECONDS:
             break
     return system, after
@@ -213,8 +212,21 @@ def read() -> ClockReading:
 
 
 def now() -> float:
-    """Return the seconds since 1970."""
-    return read().now
+    """Return the seconds since 1970.
+
+    Shortly after a full reading, and unless the system's clock has stepped, it goes on from that reading at the
+    slowest rate at which the clock ever runs. No later reading can therefore be earlier.
+    """
+    if (own := _in_use) is None:
+        return time.time()
+    last = own._last
+    passed = read_monotonic() - last.monotonic
+    if 0 <= passed < _EXTRAPOLATED_SECONDS:
+        offset = own.database_offset
+        step = (time.time() - passed if offset is None else last.monotonic + offset) - last.system
+        if abs(step) < _EXTRAPOLATED_SECONDS:
+            return last.now + passed * _SLEW_RATE
+    return own.read().now
 
 
 def system() -> float:
@@ -235,4 +247,5 @@ def confirmed() -> float:
 
 def ahead() -> int:
     """Return the seconds to add to a time by the system's clock, to have it by the gateway's."""
-    return round(read().ahead)
+    now()  # It makes a full reading if the last one is out of date.
+    return round(_in_use._last.ahead) if _in_use else 0

@@ -1,6 +1,7 @@
 """The rules of the gateway's clock, on clocks that the test moves."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,6 +26,7 @@ def machine(monkeypatch):
     machine = Machine()
     monkeypatch.setattr(clock, "_read_clocks", lambda: (machine.system, machine.monotonic))
     monkeypatch.setattr(clock, "read_monotonic", lambda: machine.monotonic)
+    monkeypatch.setattr(clock, "time", SimpleNamespace(time=lambda: machine.system))
     return machine
 
 
@@ -126,6 +128,21 @@ def test_no_mix_of_steps_and_restarts_takes_it_back(machine):
         earlier, last = last, own.read()
         assert last.now >= earlier.now
         assert (last.retention_time or -1e18) <= min(last.now, last.system)
+
+
+def test_between_full_readings_it_never_goes_back_and_follows_a_step_at_once(machine):
+    chance, own, full = random.Random(2), GatewayClock(), GatewayClock()
+    last, extrapolated = 0, 0
+    with clock.using(own):
+        for _ in range(5000):
+            machine.wait(chance.choice([0, 0.0001, 0.001, 0.004]))
+            machine.system += chance.choice([0] * 40 + [-0.001, -0.5, 0.5, MINUTE])
+            earlier, last = last, clock.now() if chance.random() < 0.9 else own.read().now
+            assert earlier <= last == pytest.approx(full.read().now, abs=0.001)
+            assert clock.ahead() == pytest.approx(full.read().ahead, abs=0.51)
+            extrapolated += own._last.monotonic < machine.monotonic
+    assert extrapolated > 2000
+    assert list(own.unreported_steps) == pytest.approx(list(full.unreported_steps), abs=0.01)
 
 
 def replica_clock(machine, newest_frame=START, is_alone=False):
