@@ -4,15 +4,13 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from aiohttp import ClientSession
-
 from a2a_gateway._lib.periodic import repeating
 from a2a_gateway.app.config import StartupConfig
 from a2a_gateway.app.storage import StorageParts
 from a2a_gateway.identity.tickets import TicketCodec
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
 from a2a_gateway.jose.cipher import Cipher
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.oauth.accounts.cleanup import CLEANUP_SECONDS, ConnectionCleanup
 from a2a_gateway.reload.active_policy import ActivePolicy
 from a2a_gateway.state.deny_list import DenyList
@@ -29,7 +27,7 @@ class UpstreamParts:
     """The upstreams, the active policy, and the parts that must exist before them."""
 
     publisher: CardPublisher
-    session: ClientSession
+    session: HttpClient
     minter: UpstreamTokenMinter
     deny_list: DenyList
     tickets: TicketCodec
@@ -46,7 +44,7 @@ async def start_upstreams_and_policy(
     home, settings, url, limits, keys = config.home, config.settings, config.url, config.limits, config.keys
     store, audit = storage.store, storage.audit
     publisher = CardPublisher(url, keys.signing["card"], settings.grpc_address)
-    session = await stack.enter_async_context(new_session(limits, config.outbound_proxy))
+    session = await stack.enter_async_context(HttpClient(limits, config.outbound_proxy))
     minter = UpstreamTokenMinter(url, keys.signing["upstream"], limits.upstream_token_seconds, storage.token_epoch)
     deny_list = await DenyList.load(store)
     tickets = TicketCodec(lambda: storage.short_lived.secret)

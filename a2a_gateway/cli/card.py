@@ -16,7 +16,7 @@ from a2a_gateway.cli._shared.options import Json, checked, home_of
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import checked_url
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.a2a.signers import CardSignerKeys
 from a2a_gateway.upstream.fetch import DocumentFetcher
 
@@ -75,7 +75,7 @@ def read_card_from(source: str, limits: Limits, home: Home) -> bytes:
     proxy = home.read_settings().proxy_for(home.root) if home.exists else None
 
     async def download() -> bytes:
-        async with new_session(limits, proxy) as session:
+        async with HttpClient(limits, proxy) as session:
             return (await DocumentFetcher(session, limits).card(url)).body
 
     return asyncio.run(download())

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 
-import aiohttp
-
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.config.tls_files import TlsFileError, client_context
 from a2a_gateway.config.trust import AgentEntry, TrustConfig, UpstreamEntry
 from a2a_gateway.config.trust_callers import ClientEntry, IssuerEntry
 from a2a_gateway.local_admin.grpc_probe import grpc_problem
-from a2a_gateway.net.http import describe_error, new_session
+from a2a_gateway.net.http import HttpClient
+from a2a_gateway.net.http_errors import HttpFailure, describe_error
 from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
 
 _Entry = UpstreamEntry | IssuerEntry | ClientEntry
@@ -38,7 +37,7 @@ class UpstreamProbe:
 async def probe_all(trust: TrustConfig, home: Path, limits: Limits, proxy: OutboundProxy | None) -> list[UpstreamProbe]:
     async def probe(subject: str, url: str, entry: _Entry) -> UpstreamProbe:
         try:
-            tls: ssl.SSLContext | bool = True
+            tls: ssl.SSLContext | None = None
             if isinstance(entry, UpstreamEntry):
                 is_called = not isinstance(entry, AgentEntry) or url != entry.url or entry.serves_card_where_called
                 tls = UpstreamCredentials(entry, home, session, limits).tls(with_system_roots=not is_called)
@@ -49,19 +48,18 @@ async def probe_all(trust: TrustConfig, home: Path, limits: Limits, proxy: Outbo
         try:
             sent_at = time.time()
             # OPTIONS does nothing, and no cache answers it with an old Date.
-            async with (
-                asyncio.timeout(limits.connect_seconds),
-                session.options(url, ssl=tls, allow_redirects=False) as reply,
-            ):
-                failure = f"it answered HTTP {reply.status}" if reply.status in _PROXY_ERRORS else None
-                return UpstreamProbe(subject, url, failure, _ahead(reply.headers.get("Date", ""), sent_at, time.time()))
-        except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
+            async with asyncio.timeout(limits.connect_seconds):
+                reply = await session.request("OPTIONS", url, {}, tls=tls, may_reuse=False)
+            reply.close()
+            failure = f"it answered HTTP {reply.status}" if reply.status in _PROXY_ERRORS else None
+            return UpstreamProbe(subject, url, failure, _ahead(reply.headers.get("Date", ""), sent_at, time.time()))
+        except (HttpFailure, TimeoutError) as error:
             return UpstreamProbe(subject, url, describe_error(error))
 
     async def probe_grpc(name: str, url: str, entry: AgentEntry) -> UpstreamProbe:
         return UpstreamProbe(f"agent {name}", url, await grpc_problem(url, entry, home, limits, proxy))
 
-    async with new_session(limits, proxy) as session:
+    async with HttpClient(limits, proxy) as session:
         return await asyncio.gather(
             *(probe(subject, url, entry) for subject, url, entry in _targets(trust) if url),
             *(probe_grpc(name, entry.grpc_url, entry) for name, entry in trust.agents.items() if entry.grpc_url),

@@ -5,8 +5,6 @@ import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-import aiohttp
-
 from a2a_gateway.cards import CardError
 from a2a_gateway.config.fields import SecretSource
 from a2a_gateway.config.home import CLIENT_CARDS
@@ -21,7 +19,7 @@ from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.local_admin.agent_cards import examine_agents
 from a2a_gateway.local_admin.client_keys import fetch_client_keys
 from a2a_gateway.local_admin.tool_servers import ONLY_THE_GATEWAY_LISTS, tools_of
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.client_cards import verify_client_card
 from a2a_gateway.upstream.fetch import DocumentFetcher, FetchError
@@ -50,7 +48,7 @@ class _SameOriginProvider(IdentityProvider):
 
 async def check_offline(context: DoctorContext) -> list[DoctorFinding]:
     trust = context.trust
-    async with new_session(context.settings.limits, context.settings.proxy_for(context.home.root)) as session:
+    async with HttpClient(context.settings.limits, context.settings.proxy_for(context.home.root)) as session:
         checker = _UpstreamChecker(context, session)
         return await asyncio.gather(
             *(_isolated(checker.agent, "agent", name) for name in trust.agents),
@@ -86,7 +84,7 @@ class _UpstreamChecker:
     """The direct check of each kind of upstream."""
 
     context: DoctorContext
-    session: aiohttp.ClientSession
+    session: HttpClient
 
     async def agent(self, name: str) -> DoctorFinding:
         context, entry = self.context, self.context.trust.agents[name]

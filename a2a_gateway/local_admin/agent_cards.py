@@ -12,7 +12,7 @@ from a2a_gateway.cards.publish import agent_url
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.trust import AgentEntry
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.a2a.admission import AgentRoute, RegisteredAgent, admit_agent
 from a2a_gateway.upstream.a2a.card_discovery import find_card
 from a2a_gateway.upstream.a2a.card_fetcher import AgentCardFetcher
@@ -42,7 +42,7 @@ async def examine_agents(agents: Collection[RegisteredAgent], home: Home, settin
             status = CardStatus("refused", problem=source.keys_problem or str(error))
         return report_of(status, source.agent, settings)
 
-    async with new_session(settings.limits, settings.proxy_for(home.root)) as session:
+    async with HttpClient(settings.limits, settings.proxy_for(home.root)) as session:
         sources = (AgentCardFetcher(each, home.root, session, settings.limits) for each in agents)
         return await asyncio.gather(*map(examine, sources))
 
@@ -61,7 +61,7 @@ async def fetch_route(agent: RegisteredAgent, home: Home, settings: Settings) ->
     The route's agent has a `card_url` if the card is in an unusual place, and a `grpc_url` if it needs one.
     """
     limits = settings.limits
-    async with new_session(limits, settings.proxy_for(home.root)) as session:
+    async with HttpClient(limits, settings.proxy_for(home.root)) as session:
         source = AgentCardFetcher(agent, home.root, session, limits)
         await source.fetch_keys()
         if source.keys_problem:

@@ -6,7 +6,7 @@ from pathlib import Path
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.config.trust import AgentEntry
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.net.http2 import describe_socket_error, exchange_prefaces
 from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
 
@@ -16,7 +16,7 @@ async def grpc_problem(
 ) -> str | None:
     """Returns why the server cannot be reached, or None if it can. No call is made."""
     try:
-        async with asyncio.timeout(limits.connect_seconds), new_session(limits, proxy) as session:
+        async with asyncio.timeout(limits.connect_seconds), HttpClient(limits, proxy) as session:
             await exchange_prefaces(url, UpstreamCredentials(entry, home, session, limits).tls_for_grpc(url), proxy)
     except CredentialError as error:
         return str(error)

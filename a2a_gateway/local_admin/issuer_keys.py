@@ -7,7 +7,7 @@ from a2a_gateway.config.trust_callers import IssuerEntry
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.identity.federation import FederatedIssuer
 from a2a_gateway.jose.keys import PublicKey
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.identity_providers import IdentityProvider
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
@@ -15,7 +15,7 @@ from a2a_gateway.upstream.refresh import BackgroundTasks
 async def fetch_issuer(issuer: FederatedIssuer, home: Home) -> IdentityProvider:
     """Returns the issuer's provider after one fetch, with its keys or its problem."""
     settings = home.read_settings()
-    async with new_session(settings.limits, settings.proxy_for(home.root)) as session:
+    async with HttpClient(settings.limits, settings.proxy_for(home.root)) as session:
         provider = IdentityProvider(issuer, home.root, session, settings.limits, BackgroundTasks())
         await provider.fetch()
     return provider

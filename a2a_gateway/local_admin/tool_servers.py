@@ -13,7 +13,7 @@ from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.trust import ToolServerEntry, TrustConfig
 from a2a_gateway.errors import GatewayError, Refusal
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.protocol.mcp import MODERN
 from a2a_gateway.upstream.accounts.discovery import discover
 from a2a_gateway.upstream.accounts.http import AccountHttp
@@ -46,7 +46,7 @@ async def tools_of(
     keys = read_key_rotation(home, "upstream")
     tokens = UpstreamTokenMinter(settings.public_url, keys, limits.upstream_token_seconds, "")
     caller = ToolCaller("", lambda: tokens.mint_for_tools(None, server.name, "", time.time()))
-    async with new_session(limits, settings.proxy_for(home.root)) as session:
+    async with HttpClient(limits, settings.proxy_for(home.root)) as session:
         pool = StdioProcessPool(sandbox_of(home, settings, trust), limits)
         client = client_for(server, home.root, session, pool, limits)
         try:

@@ -4,17 +4,15 @@ import asyncio
 import re
 import socket
 from collections.abc import Sequence
-from concurrent.futures import Executor
-from functools import partial
 from urllib.parse import urlsplit
 
 import aiohappyeyeballs
-from aiohttp import AddrInfoType
 
 from a2a_gateway.config.addresses import address_from, may_host_an_agent
 from a2a_gateway.config.outbound_proxy import OutboundProxy, OutboundProxyError
 from a2a_gateway.config.urls import bracketed
 from a2a_gateway.net.egress import AddressRefused, AddressRule, sockets_under
+from a2a_gateway.net.resolver import NameResolver
 
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305 §5
 _MAX_HEAD_BYTES = 16 * 1024
@@ -23,18 +21,15 @@ _NAME_SETTINGS = "by_name, or for a webhook webhooks_by_name, or client_document
 
 
 async def dial(
-    host: str, port: int, rule: AddressRule, proxy: OutboundProxy | None, lookups: Executor | None = None
+    host: str, port: int, rule: AddressRule, proxy: OutboundProxy | None, names: NameResolver
 ) -> socket.socket:
-    """Return a socket that leads to the host. Raises OSError. The caller limits the time.
-
-    With `lookups`, the name is resolved in those threads, where a slow answer delays no other name.
-    """
+    """Return a socket that leads to the host. Raises OSError. The caller limits the time."""
     if proxy is None or proxy.bypasses(host):
-        return await _connect(await _resolve(host, port, lookups), rule)
+        return await _connect(await names.resolve(host, port), rule)
     if proxy.resolves(host):
-        return await _tunnel(proxy, host, port)
+        return await _tunnel(proxy, host, port, names)
     try:
-        candidates = await _resolve(host, port, lookups)
+        candidates = await names.resolve(host, port)
     except socket.gaierror:
         raise OutboundProxyError(
             f"its name is unknown here; to have the proxy resolve it, set {_NAME_SETTINGS}"
@@ -47,40 +42,33 @@ async def dial(
     # The proxy gets the very address that was checked, so a second lookup cannot lead elsewhere. Many lack IPv6.
     for address in sorted(permitted.values(), key=lambda address: address.version):
         try:
-            return await _tunnel(proxy, str(address), port)
+            return await _tunnel(proxy, str(address), port, names)
         except OutboundProxyError as error:
             failures.append(error)
     raise failures[0] if failures else AddressRefused
 
 
-async def dial_proxy(proxy: OutboundProxy) -> socket.socket:
+async def dial_proxy(proxy: OutboundProxy, names: NameResolver) -> socket.socket:
     parts = urlsplit(proxy.settings.url)
     try:
-        return await _connect(await _resolve(parts.hostname or "", parts.port or 80), may_host_an_agent)
+        return await _connect(await names.resolve(parts.hostname or "", parts.port or 80), may_host_an_agent)
     except OSError as error:
         raise OutboundProxyError(
             f"the proxy {proxy.settings.url} cannot be reached: {error.strerror or error}"
         ) from None
 
 
-async def _resolve(host: str, port: int, lookups: Executor | None = None) -> Sequence[AddrInfoType]:
-    loop = asyncio.get_running_loop()
-    if lookups:
-        return await loop.run_in_executor(lookups, partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM))
-    return await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-
-
-async def _connect(candidates: Sequence[AddrInfoType], rule: AddressRule) -> socket.socket:
+async def _connect(candidates: Sequence[aiohappyeyeballs.AddrInfoType], rule: AddressRule) -> socket.socket:
     return await aiohappyeyeballs.start_connection(
         candidates, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=sockets_under(rule)
     )
 
 
-async def _tunnel(proxy: OutboundProxy, host: str, port: int) -> socket.socket:
-    """Ask the proxy for a tunnel (RFC 9110 §9.3.6). aiohttp's own would name the URL's host, and serves only HTTP."""
+async def _tunnel(proxy: OutboundProxy, host: str, port: int, names: NameResolver) -> socket.socket:
+    """Ask the proxy for a tunnel (RFC 9110 §9.3.6)."""
     target = f"{bracketed(host)}:{port}"
     headers = "".join(f"{name}: {value}\r\n" for name, value in ({"Host": target} | proxy.auth_headers()).items())
-    connection = await dial_proxy(proxy)
+    connection = await dial_proxy(proxy, names)
     try:
         await asyncio.get_running_loop().sock_sendall(
             connection, f"CONNECT {target} HTTP/1.1\r\n{headers}\r\n".encode()

@@ -5,7 +5,7 @@ import ipaddress
 import socket
 from collections.abc import Callable, Iterable
 
-from aiohttp import AddrInfoType
+from aiohappyeyeballs import AddrInfoType
 
 from a2a_gateway.config.addresses import Address, address_from, is_public, may_host_an_agent
 from a2a_gateway.config.urls import host_of
@@ -48,7 +48,7 @@ def webhook_rule(url: str, private_networks: Iterable[str]) -> AddressRule:
 
 
 def sockets_under(rule: AddressRule) -> Callable[[AddrInfoType], socket.socket]:
-    """Return a socket factory that enforces the rule. A resolver could not, as aiohttp skips it for IP literals."""
+    """Return a socket factory that enforces the rule. No answer of a resolver or a cache can get past it."""
 
     def checked_socket(candidate: AddrInfoType) -> socket.socket:
         family, kind, protocol, _, (host, *_) = candidate

@@ -10,12 +10,9 @@ from a2a_gateway.errors import Refusal
 from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
 from a2a_gateway.net.grpc_channels import GrpcChannelPool, RelayedGrpcChannel
 from a2a_gateway.net.grpc_library import grpc
+from a2a_gateway.net.http_errors import UpstreamSilent
 
 _PREFIX_BYTES = 5  # Each message comes after a flag and its length.
-
-
-class UpstreamSilent(Exception):
-    """This error means that a server sent nothing for `upstream_silence_seconds`."""
 
 
 class GrpcCall:

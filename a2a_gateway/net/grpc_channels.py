@@ -15,8 +15,8 @@ from yarl import URL
 from a2a_gateway.config.limits import KIB, Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.net.grpc_library import grpc
-from a2a_gateway.net.http import USER_AGENT
 from a2a_gateway.net.http2 import Http2DataCounter, Streams, open_streams, read_server_preface
+from a2a_gateway.net.http_head import USER_AGENT
 from a2a_gateway.net.relay_sockets import RelaySockets
 
 _IDLE_SECONDS = 10

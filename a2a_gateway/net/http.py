@@ -1,137 +1,133 @@
-"""This module creates the sessions for outbound HTTP, and reads their responses within the size limits."""
+"""The HTTP client sends all of the gateway's outbound HTTP requests, on connections from the dialer."""
 
-import os
+import asyncio
 import re
 import socket
 import ssl
-from collections.abc import AsyncGenerator
+from collections.abc import Hashable, Mapping
 from concurrent.futures import Executor
-from functools import partial
+from functools import cache, lru_cache, partial
+from typing import Self
 
-import aiohttp
-
-from a2a_gateway import __version__
 from a2a_gateway.config.addresses import may_host_an_agent
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy, OutboundProxyError
-from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
-from a2a_gateway.net.dialer import CHECK_LOGIN
-from a2a_gateway.net.egress import AddressRule, sockets_under
-from a2a_gateway.net.proxy_connector import OutboundProxyConnector
-from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
-from a2a_gateway.protocol import sse
+from a2a_gateway.net.dialer import CHECK_LOGIN, dial, dial_proxy
+from a2a_gateway.net.egress import AddressRule
+from a2a_gateway.net.http_connection import HttpConnectionPool, OutboundConnection
+from a2a_gateway.net.http_errors import RequestNotSent, broken, not_connected
+from a2a_gateway.net.http_head import RequestHead, write_head
+from a2a_gateway.net.http_response import HttpResponse
+from a2a_gateway.net.resolver import NameResolver
 
-# uvicorn and Node close an idle connection after 5 seconds, which could happen just as it is reused.
-_IDLE_SECONDS = 4
-USER_AGENT = f"a2a-gateway/{__version__}"
-CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
-"""The errors that come before any byte of a request is sent."""
+FORM_TYPE = {"Content-Type": "application/x-www-form-urlencoded"}
 
-
-class BodyTooLarge(Exception):
-    """This error means that a response's body is over its size limit."""
+_KEPT_HEADS, _LONGEST_KEPT_URL = 1024, 2048
+_NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 
-def new_session(
-    limits: Limits, proxy: OutboundProxy | None, rule: AddressRule = may_host_an_agent, lookups: Executor | None = None
-) -> aiohttp.ClientSession:
-    """Return a session whose connections are checked against the address rule.
+class HttpClient:
+    """An HTTP client speaks HTTP/1.1 under one address rule, and pools its connections by origin and TLS context.
 
-    It keeps no cookies, which would pass between callers, and has no cap on connections, which one agent could fill.
+    It never sends a request twice, and follows no redirect. It keeps no cookies, which would pass between callers, and
+    has no cap on connections, which one agent could fill.
     """
-    connector = partial(OutboundProxyConnector, proxy, rule, lookups) if proxy or lookups else aiohttp.TCPConnector
-    return aiohttp.ClientSession(
-        connector=connector(limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=sockets_under(rule)),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(connect=limits.connect_seconds, sock_read=limits.upstream_silence_seconds),
-        headers={"User-Agent": USER_AGENT},
-        raise_for_status=_raise_for_proxy_login if proxy else False,
-    )
+
+    def __init__(
+        self,
+        limits: Limits,
+        proxy: OutboundProxy | None,
+        rule: AddressRule = may_host_an_agent,
+        lookups: Executor | None = None,
+    ) -> None:
+        self._limits, self._proxy, self._rule, self._names = limits, proxy, rule, NameResolver(lookups)
+        self._pool, self._is_closed = HttpConnectionPool(), False
+        self._write_head = partial(write_head, proxy, rule)
+        self._kept_head = lru_cache(_KEPT_HEADS)(self._write_head)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._is_closed = True
+        for connection in list(self._pool.open):
+            connection.close(broken("the gateway hung up"))
+        await asyncio.sleep(0)  # The sockets are closed in the loop's next pass.
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        tls: ssl.SSLContext | None = None,
+        *,
+        is_encoded: bool = False,
+        may_be_silent: bool = False,
+        may_reuse: bool = True,
+    ) -> HttpResponse:
+        """Send a request, and return its response once the head has arrived. Raises HttpFailure.
+
+        Without `tls`, the system's authorities are trusted. A URL that `is_encoded` is sent as it is written. Unless
+        it `may_reuse` one, the request gets a new connection, which the server cannot be about to close as idle.
+        """
+        write = self._kept_head if len(url) <= _LONGEST_KEPT_URL else self._write_head
+        head, values = write(method, url, is_encoded, *headers), tuple(headers.values())
+        if not (text := "".join(values)).isprintable() and _NOT_IN_A_HEADER.search(text):
+            raise RequestNotSent("the value of a header has a line break or another control character")
+        lines = head.template % values
+        if head.is_forwarded:
+            lines += self._proxy_login(head)
+        lines += f"Content-Length: {len(body)}\r\n\r\n" if body or method == "POST" else "\r\n"
+
+        place = head.host, head.port
+        tls = (tls or _default_tls()) if head.is_tls else None
+        # Some proxies hang up after each response without saying so, which would fail the next request.
+        destination = None if head.is_forwarded else (place, tls)
+        connection = (may_reuse and self._pool.take(destination)) or await self._connect(head, tls, destination)
+        response = connection.send(lines.encode(), body, place, may_be_silent)
+        try:
+            await response.arrival()
+            response.require_head()
+            if head.is_forwarded and response.status == 407:  # This is not the upstream's reply.
+                raise RequestNotSent(f"the proxy answered HTTP 407; {CHECK_LOGIN}")
+        except BaseException:
+            response.close()
+            raise
+        return response
+
+    def _proxy_login(self, head: RequestHead) -> str:
+        try:
+            headers = self._proxy.auth_headers() if self._proxy else {}
+        except OutboundProxyError as error:
+            raise not_connected(head.host, head.port, error) from None
+        return "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+
+    async def _connect(
+        self, head: RequestHead, tls: ssl.SSLContext | None, destination: Hashable | None
+    ) -> OutboundConnection:
+        """Open a connection. TLS is verified for the URL's host, whatever address the proxy was given."""
+        protocol = partial(OutboundConnection, self._pool, destination, self._limits.upstream_silence_seconds)
+        try:
+            async with asyncio.timeout(self._limits.connect_seconds):
+                if self._proxy and head.is_forwarded:
+                    connected = await dial_proxy(self._proxy, self._names)
+                else:
+                    connected = await dial(head.host, head.port, self._rule, self._proxy, self._names)
+                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                _, connection = await asyncio.get_running_loop().create_connection(
+                    protocol, sock=connected, ssl=tls, server_hostname=head.host.rstrip(".") if tls else None
+                )
+            if self._is_closed or connection not in self._pool.open:
+                connection.close()
+                raise ConnectionError("it closed the connection, or spoke before it was asked")
+        except (OSError, ValueError) as error:
+            raise not_connected(head.host, head.port, error) from error
+        return connection
 
 
-async def _raise_for_proxy_login(response: aiohttp.ClientResponse) -> None:
-    """Keep the proxy's demand for a password, in answer to plain HTTP, from being read as the upstream's reply."""
-    if response.status == 407:
-        response.close()
-        raise aiohttp.ClientHttpProxyError(response.request_info, (), status=response.status)
-
-
-async def read_body(response: aiohttp.ClientResponse, max_bytes: int, *, uses_budget: bool = True) -> bytes:
-    """Read a response's whole body. Raises BodyTooLarge, or Refusal if the byte budget is full.
-
-    Cards, keys, tokens and tool lists do not use the budget. They are fetched one at a time, and must not fail because
-    calls have filled it.
-    """
-    body, reservation, time_slice = bytearray(), None, TimeSlice(CURRENT_CALLER.get())
-    try:
-        while chunk := await response.content.readany():
-            body += chunk
-            if len(body) > max_bytes:
-                raise BodyTooLarge
-            if len(body) > SMALL_BYTES and uses_budget:
-                reservation = reservation or REPLIES.claim_for_this_task(*_parties_of(response))
-                reservation.resize(len(body))
-            if not response.content.is_eof():  # Most responses arrive whole, and never pause.
-                await time_slice.pause_if_spent()
-        return bytes(body)
-    finally:
-        body.clear()  # Otherwise a refusal's traceback would keep the bytes in memory.
-
-
-async def read_events(
-    response: aiohttp.ClientResponse, reader: sse.SseReader, *, uses_budget: bool = True
-) -> AsyncGenerator[bytes]:
-    """Yield the data of each server-sent event. Close the generator to release its reservation.
-
-    A large event counts against the budget until the next one arrives, because its consumers keep it that long.
-    """
-    latest_bytes, reservation, time_slice = 0, None, TimeSlice(CURRENT_CALLER.get())
-    try:
-        while chunk := await response.content.readany():
-            for start in range(0, len(chunk), PIECE_BYTES):
-                for event in reader.feed(chunk[start : start + PIECE_BYTES]):
-                    latest_bytes = len(event)
-                    yield event
-                    await time_slice.pause_if_spent()
-                await time_slice.pause_if_spent()  # Comments and blank lines make no event.
-            if uses_budget and (reservation or latest_bytes > SMALL_BYTES or reader.held_bytes > SMALL_BYTES):
-                reservation = reservation or ByteReservation(REPLIES, *_parties_of(response))
-                reservation.resize(sum(size for size in (latest_bytes, reader.held_bytes) if size > SMALL_BYTES))
-        if last := reader.finish():
-            yield last
-    finally:
-        if reservation:
-            reservation.release()
-
-
-def _parties_of(response: aiohttp.ClientResponse) -> tuple[str, str]:
-    return f"{response.url.host}:{response.url.port}", CURRENT_CALLER.get()
-
-
-def describe_error(error: Exception) -> str:
-    """Describe a connection error for admins. The text may name an address, but never quotes what the peer sent."""
-    if isinstance(error, TimeoutError):
-        return "timed out"
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"the proxy answered HTTP {error.status}; {CHECK_LOGIN}"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        text = f"cannot connect to {error.host}:{error.port}: {_why_not_connected(error.os_error)}"
-        if isinstance(error, aiohttp.ClientConnectorDNSError) and {"HTTPS_PROXY", "https_proxy"} & os.environ.keys():
-            text += "; $HTTPS_PROXY is not used, so to go through a proxy set [outbound_proxy] in gateway.toml"
-        return text
-    return f"the connection broke or did not speak HTTP ({type(error).__name__})"
-
-
-def _why_not_connected(error: OSError) -> str:
-    if isinstance(error, OutboundProxyError):
-        return str(error)
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message.rstrip('.')})"
-    if isinstance(error, ssl.SSLError):
-        return f"the TLS handshake failed ({(error.reason or 'no reason given').lower().replace('_', ' ')})"
-    if isinstance(error, socket.gaierror):
-        return "its name was not found"
-    # asyncio puts the address in place of the system's words, and lists the errors of a name with several addresses.
-    if found := re.search(r"\[Errno (\d+)\] Connect call failed", str(error)):
-        return os.strerror(int(found[1])).lower()
-    return error.strerror or str(error) or "it closed the connection"
+@cache
+def _default_tls() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    return context

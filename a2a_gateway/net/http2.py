@@ -8,6 +8,7 @@ from yarl import URL
 from a2a_gateway.config.addresses import may_host_an_agent
 from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.net.dialer import dial
+from a2a_gateway.net.resolver import NameResolver
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -41,7 +42,7 @@ async def open_streams(url: str, tls: ssl.SSLContext | None, proxy: OutboundProx
     """Connect to the URL's host under the address rule for agents. Raises OSError."""
     parts = URL(url)
     host = parts.raw_host or ""
-    connection = await dial(host, parts.port or 0, may_host_an_agent, proxy)
+    connection = await dial(host, parts.port or 0, may_host_an_agent, proxy, NameResolver())
     return await asyncio.open_connection(sock=connection, ssl=tls, server_hostname=host.rstrip(".") if tls else None)
 
 

@@ -27,6 +27,10 @@ class TimeSlice:
     def __init__(self, owner: Hashable) -> None:
         self._owner, self._ends_at = owner, -math.inf
 
+    def is_spent(self) -> bool:
+        """Return whether `pause_if_spent` would pause. Asking costs less than awaiting it."""
+        return time.monotonic() >= self._ends_at
+
     async def pause_if_spent(self) -> None:
         if time.monotonic() < self._ends_at:
             return

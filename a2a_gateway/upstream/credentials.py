@@ -5,9 +5,8 @@ import ssl
 from base64 import b64encode
 from pathlib import Path
 from typing import Annotated, TypeVar
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlencode
 
-import aiohttp
 import msgspec
 
 from a2a_gateway._lib import clock
@@ -19,7 +18,8 @@ from a2a_gateway.config.tls_files import TlsFileError, client_context, load_chai
 from a2a_gateway.config.trust import OAuthCredential, UpstreamEntry
 from a2a_gateway.config.trust_callers import OidcSignInSettings
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body
+from a2a_gateway.net.http import FORM_TYPE, HttpClient
+from a2a_gateway.net.http_errors import BodyTooLarge, HttpFailure, describe_error
 from a2a_gateway.upstream.fetch import DocumentFetcher
 
 T = TypeVar("T")
@@ -45,12 +45,14 @@ class UpstreamCredentials:
     Files are read again when they change, so a secret or a certificate can rotate without a restart.
     """
 
-    def __init__(self, entry: UpstreamEntry, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
+    def __init__(self, entry: UpstreamEntry, home: Path, session: HttpClient, limits: Limits) -> None:
         self._entry, self._home, self._session, self._limits = entry, home, session, limits
         self._contexts: dict[tuple[bool, str], tuple[object, ssl.SSLContext]] = {}
         self._fetching = asyncio.Lock()
         self._token: str | CredentialError = ""
         self._token_until = 0.0
+        self.has_own = bool(entry.header or entry.oauth)
+        """Whether the entry has credentials, and the upstream therefore takes no minted token."""
 
     async def headers(self) -> dict[str, str]:
         """Return the headers that authenticate the gateway, or none if the upstream takes a minted token."""
@@ -66,12 +68,12 @@ class UpstreamCredentials:
             self._token_until = 0
         return self._entry.oauth is not None
 
-    def tls(self, *, with_system_roots: bool = False) -> ssl.SSLContext | bool:
-        """Return the TLS context for the upstream, or True for the default one.
+    def tls(self, *, with_system_roots: bool = False) -> ssl.SSLContext | None:
+        """Return the TLS context for the upstream, or None for the default one.
 
         `with_system_roots` is for a key set or a token endpoint, which may be on a public service.
         """
-        return self._context(with_system_roots, "http/1.1") if self._entry.ca_file or self._entry.cert_file else True
+        return self._context(with_system_roots, "http/1.1") if self._entry.ca_file or self._entry.cert_file else None
 
     def tls_for_grpc(self, url: str) -> ssl.SSLContext | None:
         """Return the TLS context for the upstream's gRPC server, or None if that has an http URL."""
@@ -130,17 +132,17 @@ async def request_token(
     form, headers = with_client_secret(form, client.client_id, read_secret(client, home), client.method)
     headers["Accept"] = "application/json"
     try:
-        async with (
-            asyncio.timeout(fetcher.limits.connect_seconds),
-            fetcher.session.post(url, data=form, headers=headers, ssl=fetcher.tls, allow_redirects=False) as reply,
-        ):
-            if reply.status == 200:
-                content = await read_body(reply, MAX_SECRET_BYTES, uses_budget=False)
-                return msgspec.json.decode(content, type=kind, strict=False)
-            fault = f"it answered HTTP {reply.status}"
+        async with asyncio.timeout(fetcher.limits.connect_seconds):
+            with await fetcher.session.request(
+                "POST", url, headers | FORM_TYPE, urlencode(form).encode(), fetcher.tls
+            ) as reply:
+                if reply.status == 200:
+                    content = await reply.read(MAX_SECRET_BYTES, uses_budget=False)
+                    return msgspec.json.decode(content, type=kind, strict=False)
+                fault = f"it answered HTTP {reply.status}"
     except (BodyTooLarge, msgspec.DecodeError, UnicodeError, RecursionError):
         fault = f"its answer is not {'a bearer token' if kind is _TokenResponse else 'an ID token'}"
-    except (aiohttp.ClientError, TimeoutError) as error:
+    except (HttpFailure, TimeoutError) as error:
         fault = describe_error(error)
     raise CredentialError(f"no token from {url}: {fault}")
 

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-import aiohttp
-
 from a2a_gateway._lib.text import is_blank, quoted
 from a2a_gateway.cards import CardError
 from a2a_gateway.cards.interfaces import WELL_KNOWN_PATH
@@ -16,7 +14,9 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import GatewayError
 from a2a_gateway.jose.keys import KeyFormatError, KeySet, contains_private_key, load_key_set
 from a2a_gateway.net.freshness import fresh_seconds
-from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body
+from a2a_gateway.net.http import HttpClient
+from a2a_gateway.net.http_errors import BodyTooLarge, HttpFailure, describe_error
+from a2a_gateway.net.http_response import HttpResponse
 
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
@@ -55,9 +55,9 @@ class FetchedDocument:
 class DocumentFetcher:
     """The document fetcher gets small JSON documents within size and time limits, and follows no redirects."""
 
-    session: aiohttp.ClientSession
+    session: HttpClient
     limits: Limits
-    tls: ssl.SSLContext | bool = True
+    tls: ssl.SSLContext | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     size_limit: tuple[str, int] | None = None
     """The name and the value of a limit that replaces `card_bytes`."""
@@ -80,18 +80,16 @@ class DocumentFetcher:
         limit_name, max_bytes = self.size_limit or ("card_bytes", self.limits.card_bytes)
         headers = {"Accept": "application/json", "A2A-Version": "1.0", **self.credentials, **conditions}
         try:
-            async with (
-                asyncio.timeout(self.limits.connect_seconds),
-                self.session.get(url, headers=headers, ssl=self.tls, allow_redirects=False) as response,
-            ):
-                if response.status == 304 and earlier and conditions:
-                    return earlier
-                if response.status == 200:
-                    content = await read_body(response, max_bytes, uses_budget=False)
-                    return FetchedDocument(url, content, _conditions(response), fresh_seconds(response.headers))
+            async with asyncio.timeout(self.limits.connect_seconds):
+                with await self.session.request("GET", url, headers, tls=self.tls, may_reuse=False) as response:
+                    if response.status == 304 and earlier and conditions:
+                        return earlier
+                    if response.status == 200:
+                        content = await response.read(max_bytes, uses_budget=False)
+                        return FetchedDocument(url, content, _conditions(response), fresh_seconds(response.headers))
         except BodyTooLarge:
             raise CardError(f"the {what} is over the limit {limit_name} ({max_bytes})") from None
-        except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
+        except (HttpFailure, TimeoutError) as error:
             raise FetchError(f"cannot fetch {url}: {describe_error(error)}") from None
         raise DocumentNotFound(url, what, response.status, response.headers.get("Location"))
 
@@ -104,7 +102,7 @@ def usual_card_url(url: str) -> str:
     return parts._replace(path=parts.path.rstrip("/") + WELL_KNOWN_PATH).geturl()
 
 
-def _conditions(response: aiohttp.ClientResponse) -> dict[str, str]:
+def _conditions(response: HttpResponse) -> dict[str, str]:
     """Return one conditional header. The ETag is preferred, as a date cannot tell two changes in one second apart."""
     for validator, condition in _CONDITIONS.items():
         if (value := response.headers.get(validator, "")) and value.isascii() and value.isprintable():

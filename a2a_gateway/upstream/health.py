@@ -28,13 +28,6 @@ class HealthFinding(NamedTuple):
     evidence: str
 
 
-class _EndedCall(NamedTuple):
-    """The time at which a call ended, and its fault if it had one."""
-
-    time: float
-    fault: str | None
-
-
 class UpstreamHealth:
     """The health of one upstream, from checks and from its latest calls. As a context manager, it observes a call."""
 
@@ -43,7 +36,8 @@ class UpstreamHealth:
         self.outage: str | None = None
         """Why the latest check or fetch got no answer."""
         self._since: float | None = None
-        self._calls: deque[_EndedCall] = deque(maxlen=_KEPT_CALLS)
+        self._calls: deque[tuple[float, str | None]] = deque(maxlen=_KEPT_CALLS)
+        """The time at which each call ended, and its fault if it had one."""
         self._failing_since: float | None = None
         self._check: asyncio.Task[None] | None = None
         self._check_began, self._last_check_seconds = 0.0, 0.0
@@ -53,21 +47,22 @@ class UpstreamHealth:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error is None or isinstance(error, GeneratorExit):  # The reader of a stream had what it needed.
-            self.note_answer()
-            self._note_call(None)
+            self._calls.append((self.note_answer(), None))
         elif isinstance(error, Refusal) and error.reason in _FAULTS:
-            self._note_call(f"{error.reason.name} ({error.cause})" if error.cause else error.reason.name)
+            self._note_fault(f"{error.reason.name} ({error.cause})" if error.cause else error.reason.name)
 
-    def note_answer(self) -> None:
-        self.answered_at = clock.now()
+    def note_answer(self) -> float:
+        """Note that the upstream has answered, and return the time."""
+        now = self.answered_at = clock.now()
         if self.outage:
             self._calls.clear()  # They failed because of the outage, which is over.
         if self.outage or self._since is None:
-            self.outage, self._since, self._failing_since = None, self.answered_at, None
+            self.outage, self._since, self._failing_since = None, now, None
+        return now
 
     def note_outage(self, cause: str) -> None:
         if not self.outage:
-            failures = (call.time for call in self._calls if call.fault and call.time > (self.answered_at or 0))
+            failures = (time for time, fault in self._calls if fault and time > (self.answered_at or 0))
             self._since = min(failures, default=clock.now())
         self.outage = cause
 
@@ -123,14 +118,15 @@ class UpstreamHealth:
     def _faults(self) -> list[str]:
         """Return the faults of the latest calls if the last call had one, or most did."""
         calls = self._calls
-        faults = [call.fault for call in calls if call.fault]
-        is_failing = faults and (calls[-1].fault or 2 * len(faults) > len(calls))
-        return faults if is_failing and clock.now() - calls[-1].time < _CALL_SECONDS else []
+        faults = [fault for _, fault in calls if fault]
+        last_time, last_fault = calls[-1] if calls else (0, None)
+        is_failing = faults and (last_fault or 2 * len(faults) > len(calls))
+        return faults if is_failing and clock.now() - last_time < _CALL_SECONDS else []
 
-    def _note_call(self, fault: str | None) -> None:
-        if fault and not self._faults():
+    def _note_fault(self, fault: str) -> None:
+        if not self._faults():
             self._failing_since = clock.now()
-        self._calls.append(_EndedCall(clock.now(), fault))
+        self._calls.append((clock.now(), fault))
 
 
 async def await_checks(upstreams: Iterable[UpstreamHealth], seconds: float) -> None:

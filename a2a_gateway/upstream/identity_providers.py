@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from aiohttp import ClientSession
 
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.config.limits import Limits
@@ -18,6 +17,7 @@ from a2a_gateway.errors import GatewayError, Reason, Refusal
 from a2a_gateway.identity.federation import FederatedIssuer, trust_domain_of
 from a2a_gateway.jose.jws import SignatureError, unverified_jwt_header
 from a2a_gateway.jose.keys import PublicKey
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.credentials import CredentialError, read_secret, request_token
 from a2a_gateway.upstream.fetch import DocumentFetcher, FetchError
 from a2a_gateway.upstream.key_sets import FetchedKeySet, unexpired
@@ -45,7 +45,7 @@ class IdentityProvider:
     """An identity provider is one external issuer, with the keys and endpoints that were last fetched from it."""
 
     def __init__(
-        self, issuer: FederatedIssuer, home: Path, session: ClientSession, limits: Limits, tasks: BackgroundTasks
+        self, issuer: FederatedIssuer, home: Path, session: HttpClient, limits: Limits, tasks: BackgroundTasks
     ) -> None:
         self.issuer, self._home, self._session, self._limits = issuer, home, session, limits
         self.refresher = BackgroundRefresher(self._refresh, tasks)
@@ -153,7 +153,7 @@ class IdentityProvider:
     def _fetcher(self) -> DocumentFetcher:
         ca_file = self.issuer.entry.ca_file
         try:
-            tls = client_context(self._home / ca_file) if ca_file else True
+            tls = client_context(self._home / ca_file) if ca_file else None
         except TlsFileError as error:
             raise FetchError(f"its ca_file {error}") from None
         return DocumentFetcher(self._session, self._limits, tls)
@@ -167,7 +167,7 @@ class IdentityProvider:
 class IdentityProviders:
     """Identity providers is the registry of the external issuers in the active revision, by name and by URL."""
 
-    def __init__(self, home: Path, session: ClientSession, limits: Limits, tasks: BackgroundTasks) -> None:
+    def __init__(self, home: Path, session: HttpClient, limits: Limits, tasks: BackgroundTasks) -> None:
         self._home, self._session, self._limits, self._tasks = home, session, limits, tasks
         self.by_name: dict[str, IdentityProvider] = {}
         self.by_url: dict[str, IdentityProvider] = {}

@@ -5,8 +5,6 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import aiohttp
-
 from a2a_gateway._lib import clock
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.config.limits import Limits
@@ -14,6 +12,7 @@ from a2a_gateway.config.settings import Settings
 from a2a_gateway.identity.clients import RegisteredClient
 from a2a_gateway.identity.federation import FederatedIssuer
 from a2a_gateway.identity.upstream_tokens import UpstreamTokenMinter
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.store.store import Store
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.card_approvals import ApprovedCardRow
@@ -45,7 +44,7 @@ class Upstreams:
     def __init__(
         self,
         home: Path,
-        session: aiohttp.ClientSession,
+        session: HttpClient,
         store: Store,
         audit: AuditLog,
         limits: Limits,

@@ -14,7 +14,6 @@ from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import urlsplit
 
-import aiohttp
 import pytest
 import trustme
 import uvicorn
@@ -27,7 +26,8 @@ from a2a_gateway.config.settings import Settings
 from a2a_gateway.config.toml_file import parse_toml
 from a2a_gateway.demo.agents import serving
 from a2a_gateway.errors import ConfigError
-from a2a_gateway.net.http import describe_error, new_session
+from a2a_gateway.net.http import HttpClient
+from a2a_gateway.net.http_errors import RequestNotSent
 from a2a_gateway.upstream.mcp.sandbox.protected_files import ProtectedSecretFiles
 from a2a_gateway.upstream.push.configs import Webhook as WebhookConfig
 from a2a_gateway.upstream.push.webhook import post_event
@@ -83,10 +83,10 @@ def proxy_of(table):
 def fetch(table, url, rule=lambda address: True):
     async def get():
         try:
-            async with new_session(Limits(), proxy_of(table), rule) as session, session.get(url, ssl=TRUSTING) as reply:
-                return reply.status
-        except aiohttp.ClientError as error:
-            return describe_error(error)
+            async with HttpClient(Limits(), proxy_of(table), rule) as client:
+                return (await client.request("GET", url, {}, tls=TRUSTING)).status
+        except RequestNotSent as error:
+            return str(error)
 
     return asyncio.run(get())
 

@@ -3,13 +3,12 @@
 from contextlib import suppress
 from pathlib import Path
 
-import aiohttp
-
 from a2a_gateway._lib import clock
 from a2a_gateway.cards import CardError, KeyFormatError
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import origin
 from a2a_gateway.jose.keys import KeySet
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.a2a.admission import RegisteredAgent
 from a2a_gateway.upstream.a2a.signers import CardSignerKeys
 from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
@@ -22,7 +21,7 @@ _PROXY_FOUND_NOBODY = (502, 503, 504)
 class AgentCardFetcher:
     """An agent card fetcher fetches one agent's card and signing keys, and remembers what it last received."""
 
-    def __init__(self, agent: RegisteredAgent, home: Path, session: aiohttp.ClientSession, limits: Limits) -> None:
+    def __init__(self, agent: RegisteredAgent, home: Path, session: HttpClient, limits: Limits) -> None:
         self.agent, self._session, self.limits = agent, session, limits
         self.credentials = UpstreamCredentials(agent.entry, home, session, limits)
         self._card: FetchedDocument | None = None

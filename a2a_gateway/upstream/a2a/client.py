@@ -4,11 +4,11 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, closing
 from typing import TYPE_CHECKING
 
-import aiohttp
 import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.bindings import GRPC
 from a2a_gateway.protocol.error_details import UpstreamRpcError
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class AgentClient:
     """The agent client sends A2A requests to upstream agents, and turns their failures into refusals."""
 
-    def __init__(self, session: aiohttp.ClientSession, limits: Limits, proxy: OutboundProxy | None) -> None:
+    def __init__(self, session: HttpClient, limits: Limits, proxy: OutboundProxy | None) -> None:
         self._session, self._limits, self._proxy = session, limits, proxy
         self._channels: GrpcChannelPool | None = None
 

@@ -5,10 +5,11 @@ from functools import partial
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.net.grpc_calls import GrpcCall, UpstreamSilent
+from a2a_gateway.net.grpc_calls import GrpcCall
 from a2a_gateway.net.grpc_channels import GrpcChannelPool
 from a2a_gateway.net.grpc_library import grpc
 from a2a_gateway.net.http2 import describe_socket_error
+from a2a_gateway.net.http_errors import UpstreamSilent
 from a2a_gateway.protocol import grpc_binding, legacy_grpc, model
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.grpc_binding import OFF_LOOP_BYTES

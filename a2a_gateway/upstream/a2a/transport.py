@@ -31,21 +31,27 @@ def listed_extensions(header_values: Iterable[str]) -> frozenset[str]:
     return frozenset([uri for uri in map(str.strip, listed.split(",")) if uri and uri.isascii()] if listed else ())
 
 
-@dataclass(repr=False)
 class OutboundAgentCall:
     """An outbound agent call is one request to an agent, with the headers that every binding sends beside it."""
 
-    target: AgentTarget
-    operation: A2aOperation
-    request: model.Request
-    request_id: str
-    minted_token: str
-    extensions: A2aExtensions
-    secrets: list[str]
-    """The credentials that have been sent, which an error of the agent's may quote."""
+    __slots__ = ("declared", "extensions", "minted_token", "operation", "request", "request_id", "secrets", "target")
 
-    def __post_init__(self) -> None:
-        self._declared = self.extensions.requested.intersection(self.target.route.extensions)
+    def __init__(
+        self,
+        target: AgentTarget,
+        operation: A2aOperation,
+        request: model.Request,
+        request_id: str,
+        minted_token: str,
+        extensions: A2aExtensions,
+        secrets: list[str],
+    ) -> None:
+        self.target, self.operation, self.request = target, operation, request
+        self.request_id, self.minted_token, self.extensions = request_id, minted_token, extensions
+        self.secrets = secrets
+        """The credentials that have been sent, which an error of the agent's may quote."""
+        self.declared = extensions.requested and extensions.requested.intersection(target.route.extensions)
+        """The requested extensions that the agent declares."""
 
     def not_sent(self, message: str, cause: str) -> Refusal:
         """Return the refusal for a request that the agent never got. Only for a send does that make a retry safe."""
@@ -55,19 +61,23 @@ class OutboundAgentCall:
         """Return the version, and those requested extensions that the agent declares."""
         version = self.target.route.wire.version
         headers = {"A2A-Version": version}
-        if listed := ",".join(sorted(self._declared)):
+        if self.declared:
+            listed = ",".join(sorted(self.declared))
             headers |= dict.fromkeys(EXTENSIONS_HEADERS[: 2 if version == LEGACY_VERSION else 1], listed)
         return headers
 
     async def auth_headers(self) -> dict[str, str]:
         """Return the entry's own credentials, or else the minted token. Raises CredentialError."""
-        auth = await self.target.credentials.headers() or {"Authorization": f"Bearer {self.minted_token}"}
+        if not self.target.credentials.has_own:
+            self.secrets.append(self.minted_token)
+            return {"Authorization": f"Bearer {self.minted_token}"}
+        auth = await self.target.credentials.headers()
         self.secrets += [value.split()[-1] for value in auth.values()]
         return auth
 
     def note_activated(self, header_values: Iterable[str]) -> None:
-        if self._declared:
-            self.extensions.activated |= self._declared & listed_extensions(header_values)
+        if self.declared:
+            self.extensions.activated |= self.declared & listed_extensions(header_values)
 
 
 class AgentTransport(Protocol):

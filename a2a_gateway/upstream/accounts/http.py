@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlencode
 
-import aiohttp
 import msgspec
 
 from a2a_gateway._lib.text import quoted
@@ -16,7 +16,8 @@ from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.config.trust import AccountSettings, ToolServerEntry
 from a2a_gateway.config.urls import checked_url, is_cleartext, origin
 from a2a_gateway.net.egress import AddressRule, webhook_rule
-from a2a_gateway.net.http import BodyTooLarge, describe_error, new_session, read_body
+from a2a_gateway.net.http import FORM_TYPE, HttpClient
+from a2a_gateway.net.http_errors import BodyTooLarge, HttpFailure, describe_error
 from a2a_gateway.upstream.credentials import CredentialError, UpstreamCredentials
 
 T = TypeVar("T")
@@ -76,18 +77,31 @@ class AccountHttp:
         is_listed = webhook_rule(self.url, self.settings.private_networks)
         return lambda address: is_public(address) or is_listed(address)
 
-    async def send(self, method: str, url: str, headers: Mapping[str, str] | None = None, **body: Any) -> AccountReply:
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        *,
+        json: object = None,
+        form: Mapping[str, str] | None = None,
+    ) -> AccountReply:
         """Send one request. The body of an event stream is not read. Raises CredentialError."""
         rule, sent = self.rule_for(self.checked(url)), {"Accept": "application/json", **(headers or {})}
+        body = b""
+        if form is not None:
+            body, sent = urlencode(form).encode(), sent | FORM_TYPE
+        elif json is not None:
+            body, sent = msgspec.json.encode(json), sent | {"Content-Type": "application/json"}
         proxy = self.proxy.for_client_document(url) if self.proxy and origin(url) != origin(self.url) else self.proxy
         try:
-            async with asyncio.timeout(self.limits.connect_seconds), new_session(self.limits, proxy, rule) as http:
+            async with asyncio.timeout(self.limits.connect_seconds), HttpClient(self.limits, proxy, rule) as http:
                 tls = UpstreamCredentials(self.entry, self.home, http, self.limits).tls(with_system_roots=True)
-                async with http.request(method, url, headers=sent, ssl=tls, allow_redirects=False, **body) as reply:
+                with await http.request(method, url, sent, body, tls) as reply:
                     is_stream = reply.content_type == "text/event-stream"
-                    content = b"" if is_stream else await read_body(reply, _MAX_REPLY_BYTES, uses_budget=False)
+                    content = b"" if is_stream else await reply.read(_MAX_REPLY_BYTES, uses_budget=False)
                     return AccountReply(reply.status, reply.headers, content)
         except BodyTooLarge:
             raise CredentialError(f"the answer of {quoted(url, 200)} is over {_MAX_REPLY_BYTES} bytes") from None
-        except (aiohttp.ClientError, TimeoutError, UnicodeError) as error:
+        except (HttpFailure, TimeoutError) as error:
             raise CredentialError(f"cannot reach {quoted(url, 200)}: {describe_error(error)}") from None

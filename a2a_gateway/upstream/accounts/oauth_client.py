@@ -167,7 +167,7 @@ async def _post(http: AccountHttp, grant: UpstreamGrant, url: str, form: dict[st
         secret = read_secret(settings.secret, http.home)
     if secret and client.token_endpoint_auth_method != "none":  # noqa: S105
         form, headers = with_client_secret(form, client.client_id, secret, client.token_endpoint_auth_method or "")
-    return await http.send("POST", url, headers, data=form)
+    return await http.send("POST", url, headers, form=form)
 
 
 def _secret_method(metadata: AuthorizationServerMetadata) -> _AuthMethod:

@@ -1,5 +1,6 @@
 """The collector client posts one batch of audit records, and says why it was not taken."""
 
+import asyncio
 import math
 import ssl
 import time
@@ -7,14 +8,15 @@ from collections.abc import Sequence
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 
-import aiohttp
 import msgspec
 
 from a2a_gateway.config.audit_sinks import AuditSinkSettings
 from a2a_gateway.config.secrets import secret_in
 from a2a_gateway.config.tls_files import TlsFileError, client_context
 from a2a_gateway.errors import GatewayError
-from a2a_gateway.net.http import BodyTooLarge, describe_error, read_body
+from a2a_gateway.net.http import HttpClient
+from a2a_gateway.net.http_errors import BodyTooLarge, HttpFailure, describe_error
+from a2a_gateway.net.http_response import HttpResponse
 from a2a_gateway.upstream.audit_sinks.formats import SINK_FORMATS
 
 _MAX_REPLY_BYTES = 4 * 2**20
@@ -36,7 +38,7 @@ class BatchTooLarge(BatchNotTaken):
 class CollectorClient:
     """The client of one sink. It reads its secret for each batch, and its CA file after each failure."""
 
-    def __init__(self, settings: AuditSinkSettings, session: aiohttp.ClientSession, home: Path) -> None:
+    def __init__(self, settings: AuditSinkSettings, session: HttpClient, home: Path) -> None:
         self._settings, self._session, self._home = settings, session, home
         self.format = SINK_FORMATS[settings.format]
         self._tls: ssl.SSLContext | None = None
@@ -47,18 +49,15 @@ class CollectorClient:
         try:
             if tls is None and settings.ca_file:
                 tls = client_context(self._home / settings.ca_file)
-            async with self._session.post(
-                settings.url,
-                data=self.format.body(items),
-                headers=self._headers(),
-                ssl=tls or True,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=settings.timeout_seconds),
-            ) as response:
-                await self._require_taken(response, len(items))
+            body, headers = self.format.body(items), self._headers()
+            async with asyncio.timeout(settings.timeout_seconds):
+                with await self._session.request(
+                    "POST", settings.url, headers, body, tls, may_be_silent=True
+                ) as response:
+                    await self._require_taken(response, len(items))
         except TlsFileError as error:
             raise BatchNotTaken(f"its ca_file {error}") from None
-        except (aiohttp.ClientError, OSError) as error:
+        except (HttpFailure, TimeoutError) as error:
             raise BatchNotTaken(describe_error(error)) from None
         self._tls = tls
 
@@ -73,7 +72,7 @@ class CollectorClient:
             headers[settings.header or self.format.header] = prefix + secret
         return headers
 
-    async def _require_taken(self, response: aiohttp.ClientResponse, count: int) -> None:
+    async def _require_taken(self, response: HttpResponse, count: int) -> None:
         if response.status == 413:
             raise BatchTooLarge("it answered HTTP 413 to a single record; raise its limit on a request's size")
         if not 200 <= response.status < 300:
@@ -82,7 +81,7 @@ class CollectorClient:
             raise BatchNotTaken(cause, retry_after=retry_after_seconds(response.headers.get("Retry-After", "")))
         if self.format.fault_in:
             try:
-                fault = self.format.fault_in(await read_body(response, _MAX_REPLY_BYTES, uses_budget=False), count)
+                fault = self.format.fault_in(await response.read(_MAX_REPLY_BYTES, uses_budget=False), count)
             except (msgspec.DecodeError, UnicodeDecodeError, BodyTooLarge):
                 fault = f"it did not answer as the format {self._settings.format} requires; check the URL's path"
             if fault:

@@ -10,7 +10,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-import aiohttp
 import msgspec
 from msgspec import Meta
 
@@ -22,6 +21,7 @@ from a2a_gateway.audit.queries import AuditFilter
 from a2a_gateway.config.audit_sinks import AuditSinkSettings
 from a2a_gateway.config.urls import origin
 from a2a_gateway.errors import GatewayError, Refusal
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.upstream.audit_sinks.collector import BatchNotTaken, BatchTooLarge, CollectorClient
@@ -166,7 +166,7 @@ class AuditSink:
 
 @asynccontextmanager
 async def run_audit_sinks(
-    tables: Mapping[str, AuditSinkSettings], feed: AuditFeed, store: Store, session: aiohttp.ClientSession, home: Path
+    tables: Mapping[str, AuditSinkSettings], feed: AuditFeed, store: Store, session: HttpClient, home: Path
 ) -> AsyncIterator[list[AuditSink]]:
     """Run the sinks while the block lasts, each on one replica at a time."""
     sinks = [AuditSink(name, it, CollectorClient(it, session, home), feed, store) for name, it in tables.items()]

@@ -5,24 +5,22 @@ import itertools
 import re
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
-
-from aiohttp import ClientResponse
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.net.http import read_body
 from a2a_gateway.protocol import mcp, sse
 from a2a_gateway.upstream.errors import timed_out
 from a2a_gateway.upstream.mcp.errors import McpSessionRejected, refusal_for_status, unreachable
-from a2a_gateway.upstream.mcp.http_endpoint import OPENING_METHODS, McpHttpEndpoint, is_a_stream, message_events
+from a2a_gateway.upstream.mcp.http_endpoint import OPENING_METHODS, McpHttpEndpoint, ToolServerResponse
 from a2a_gateway.upstream.mcp.listener import NotificationListener
 from a2a_gateway.upstream.mcp.session_stream import SessionStream
 from a2a_gateway.upstream.mcp.transport import ASKING_METHODS, McpSendOptions, SentLogin, cancellation_of, read_message
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
+_ACCEPTED = f"application/json, {sse.MEDIA_TYPE}"
 _CANCELLATIONS_AT_ONCE = 16  # Each holds a socket while the server hangs, and counts in no caller's open_calls.
 _SIDE_STREAM_SECONDS = 1  # Some servers send no headers until they have an event.
 _LOST_SESSION = (400, 401, 404)  # The specification says 404. Servers in use also say the other two.
@@ -44,7 +42,7 @@ class HttpTransportBase:
         return self._endpoint.secrets
 
     async def post(self, message: mcp.Message, options: McpSendOptions) -> None:
-        async with self._send(message, options):
+        with await self._send(message, options):
             pass
 
     def post_later(self, message: mcp.Message, options: McpSendOptions) -> None:
@@ -81,14 +79,18 @@ class HttpTransportBase:
 
     def _send(
         self, message: mcp.Message | None, options: McpSendOptions, last_event_id: str | None = None
-    ) -> AbstractAsyncContextManager[ClientResponse]:
+    ) -> Awaitable[ToolServerResponse]:
         """POST a message in the session, or without one GET the session's stream."""
         session = options.session
-        headers = {"Accept": f"application/json, {sse.MEDIA_TYPE}"}
-        headers |= {} if message and message.method == "initialize" else {mcp.VERSION_HEADER: session.version}
-        headers |= mcp.routing_headers(message) | options.headers if message and session.version == mcp.MODERN else {}
-        headers |= {mcp.SESSION_HEADER: session.id} if session.id else {}
-        headers |= {"Last-Event-ID": last_event_id} if last_event_id else {}
+        headers = {"Accept": _ACCEPTED}
+        if not (message and message.method == "initialize"):
+            headers[mcp.VERSION_HEADER] = session.version
+        if message and session.version == mcp.MODERN:
+            headers |= mcp.routing_headers(message) | options.headers
+        if session.id:
+            headers[mcp.SESSION_HEADER] = session.id
+        if last_event_id:
+            headers["Last-Event-ID"] = last_event_id
         return self._endpoint.send(message, options, headers, session.message_url)
 
     async def _is_session_lost(self, request: mcp.Message, options: McpSendOptions, status: int) -> bool:
@@ -105,10 +107,9 @@ class HttpTransportBase:
         method, params = ("server/discover", {"_meta": request.meta}) if is_modern else ("ping", None)
         check = mcp.Message("2.0", secrets.token_hex(8), method, params)
         alike = McpSendOptions(options.session, options.login, sent_login=options.sent_login)
-        with suppress(Refusal):
-            async with self._send(check, alike) as response:
-                # A server that does not know the method says nothing about the session.
-                return response.status == status and b"-32601" not in await response.content.read(1024)
+        with suppress(Refusal), await self._send(check, alike) as response:
+            # A server that does not know the method says nothing about the session.
+            return response.status == status and b"-32601" not in await response.read_start(1024)
         return False
 
 
@@ -134,16 +135,15 @@ class McpHttpTransport(HttpTransportBase):
         is_opening, can_resume = request.method in OPENING_METHODS, options.session.version != mcp.MODERN
         sending = options if is_opening else replace(options, sent_login=SentLogin())
         try:
-            async with self._send(request, sending) as response:
+            with await self._send(request, sending) as response:
                 if request.method == "initialize":
                     given = response.headers.get(mcp.SESSION_HEADER, "")
                     options.session.id = given if given.isascii() and given.isprintable() else None
-                if is_a_stream(response):
-                    async with aclosing(message_events(response, reader, uses_budget=uses_budget)) as events:
-                        async for event in events:
-                            yield await read_message(event, self._limits)
+                if response.is_stream:
+                    while event := await response.next_event(reader, uses_budget=uses_budget):
+                        yield await read_message(event, self._limits)
                 else:
-                    content = await read_body(response, self._limits.message_bytes, uses_budget=uses_budget)
+                    content = await response.read(uses_budget=uses_budget)
         except Refusal as refusal:
             if not (can_resume and reader.last_event_id and refusal.reason is Reason.UPSTREAM_UNAVAILABLE):
                 raise
@@ -159,7 +159,7 @@ class McpHttpTransport(HttpTransportBase):
                     yield message
 
     async def _error_in(
-        self, content: bytes, response: ClientResponse, request: mcp.Message, options: McpSendOptions
+        self, content: bytes, response: ToolServerResponse, request: mcp.Message, options: McpSendOptions
     ) -> mcp.Message:
         status, message = response.status, None
         with suppress(Refusal):
@@ -187,14 +187,13 @@ class McpHttpTransport(HttpTransportBase):
             await asyncio.sleep(max(pause, _MIN_RETRY_SECONDS))
             reader, failures = reader.resumed(), failures + 1
             try:
-                async with self._send(None, options, last_event_id) as response:
+                with await self._send(None, options, last_event_id) as response:
                     if response.status in (404, 405):
                         return
-                    if is_a_stream(response):
+                    if response.is_stream:
                         failures = 0
-                        async with aclosing(message_events(response, reader)) as events:
-                            async for event in events:
-                                yield await read_message(event, self._limits)
+                        while event := await response.next_event(reader):
+                            yield await read_message(event, self._limits)
             except Refusal as refusal:
                 if refusal.reason is not Reason.UPSTREAM_UNAVAILABLE:
                     raise
@@ -239,12 +238,11 @@ class McpHttpTransport(HttpTransportBase):
         """Read the session's one GET stream. A 409 means that the server has not yet seen the last one close."""
         reader = sse.SseReader(self._limits.message_bytes)
         for pause in itertools.chain((0.02, 0.1), itertools.repeat(_SIDE_STREAM_SECONDS)):
-            async with self._send(None, options) as response:
-                if is_a_stream(response):
+            with await self._send(None, options) as response:
+                if response.is_stream:
                     stream.ready.set()
-                    async with aclosing(message_events(response, reader)) as events:
-                        async for event in events:
-                            yield await read_message(event, self._limits)
+                    while event := await response.next_event(reader):
+                        yield await read_message(event, self._limits)
                 elif response.status >= 500:
                     raise unreachable(f"it answered HTTP {response.status}")
                 if response.status != 409:

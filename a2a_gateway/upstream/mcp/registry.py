@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import aiohttp
-
 from a2a_gateway._lib.text import did_you_mean, quoted
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.change_notices import UpstreamChangeRow
 from a2a_gateway.upstream.credentials import UpstreamCredentials
 from a2a_gateway.upstream.health import await_checks
@@ -30,7 +29,7 @@ _NewWatcher = Callable[[RegisteredToolServer], ToolListWatcher]
 
 
 def client_for(
-    server: RegisteredToolServer, home: Path, session: aiohttp.ClientSession, pool: StdioProcessPool, limits: Limits
+    server: RegisteredToolServer, home: Path, session: HttpClient, pool: StdioProcessPool, limits: Limits
 ) -> McpClient | PooledMcpClient:
     entry = server.entry
     if entry.url is None:

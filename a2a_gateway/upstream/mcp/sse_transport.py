@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from urllib.parse import urljoin
 
@@ -12,7 +12,6 @@ from a2a_gateway.protocol import sse
 from a2a_gateway.protocol.mcp import Message
 from a2a_gateway.upstream.errors import timed_out
 from a2a_gateway.upstream.mcp.errors import McpSessionRejected, invalid_result, refusal_for_status, unreachable
-from a2a_gateway.upstream.mcp.http_endpoint import is_a_stream, message_events
 from a2a_gateway.upstream.mcp.http_transport import HttpTransportBase
 from a2a_gateway.upstream.mcp.listener import NotificationListener
 from a2a_gateway.upstream.mcp.session_stream import SessionStream
@@ -45,7 +44,7 @@ class McpSseTransport(HttpTransportBase):
                     raise stream.failure or unreachable("its stream names no endpoint")
                 raise McpSessionRejected
             sending = options if request.method == "initialize" else replace(options, sent_login=SentLogin())
-            async with self._send(request, sending) as response:
+            with await self._send(request, sending) as response:
                 status = response.status
             if await self._is_session_lost(request, sending, status):
                 if status != 401 or len(stream.inboxes) == 1:  # An expired token does not end the calls that run.
@@ -76,16 +75,15 @@ class McpSseTransport(HttpTransportBase):
     async def _messages(self, options: McpSendOptions, stream: SessionStream) -> AsyncGenerator[Message]:
         reader = sse.SseReader(self._limits.message_bytes)
         try:
-            async with self._endpoint.send(None, options, {"Accept": sse.MEDIA_TYPE}) as response:
-                if not is_a_stream(response):
+            with await self._endpoint.send(None, options, {"Accept": sse.MEDIA_TYPE}) as response:
+                if not response.is_stream:
                     raise refusal_for_status(response.status, "initialize", response.headers.get("Location"))
-                async with aclosing(message_events(response, reader, also=b"endpoint")) as events:
-                    async for event in events:
-                        if reader.event_name == b"endpoint":
-                            options.session.message_url = options.session.message_url or self._message_url(event)
-                            stream.ready.set()
-                        elif message := await self._read(event, stream):
-                            yield message
+                while event := await response.next_event(reader, also=b"endpoint"):
+                    if reader.event_name == b"endpoint":
+                        options.session.message_url = options.session.message_url or self._message_url(event)
+                        stream.ready.set()
+                    elif message := await self._read(event, stream):
+                        yield message
         finally:
             for inbox in stream.inboxes.values():
                 inbox.put_nowait(None)

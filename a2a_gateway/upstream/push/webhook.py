@@ -4,13 +4,11 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import aiohttp
-from yarl import URL
-
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.outbound_proxy import OutboundProxy
 from a2a_gateway.net.egress import AddressRefused, webhook_rule
-from a2a_gateway.net.http import describe_error, new_session
+from a2a_gateway.net.http import HttpClient
+from a2a_gateway.net.http_errors import HttpFailure, describe_error
 from a2a_gateway.upstream.push.configs import Webhook
 
 TOKEN_HEADER = "X-A2A-Notification-Token"  # noqa: S105
@@ -40,15 +38,15 @@ async def post_event(
         headers["Authorization"] = f"{auth.scheme or 'Bearer'} {auth.credentials}"
     rule = webhook_rule(webhook.url, private_networks)
     try:
-        # The session is new, because a pooled connection would have been checked under another client's rule.
+        # The client is new, because a pooled connection would have been checked under another client's rule.
         async with (
             asyncio.timeout(limits.webhook_seconds),
-            new_session(limits, proxy and proxy.for_webhook(webhook.url), rule) as session,
-            session.post(URL(webhook.url, encoded=True), data=body, headers=headers, allow_redirects=False) as response,
+            HttpClient(limits, proxy and proxy.for_webhook(webhook.url), rule) as client,
         ):
-            status = response.status
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        is_refused = isinstance(getattr(error, "os_error", None), AddressRefused)
+            with await client.request("POST", webhook.url, headers, body, is_encoded=True) as response:
+                status = response.status
+    except (HttpFailure, TimeoutError) as error:
+        is_refused = isinstance(error.__cause__, AddressRefused)
         return DeliveryFailure(describe_error(error), is_final=is_refused)
     if 200 <= status < 300:
         return None

@@ -9,7 +9,7 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.urls import completed_url
 from a2a_gateway.demo.agents import serving
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.a2a.card_discovery import find_card
 from a2a_gateway.upstream.fetch import DocumentFetcher, FetchError
 from tests.harness.agents import plain_card
@@ -47,7 +47,7 @@ def site(running_site):
 
 def found_at(site, pasted):
     async def find():
-        async with new_session(Limits(), None) as session:
+        async with HttpClient(Limits(), None) as session:
             return await find_card(DocumentFetcher(session, Limits()), site.url + pasted)
 
     return asyncio.run(find()).url.removeprefix(site.url)

@@ -16,7 +16,7 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.demo.agents import serving
 from a2a_gateway.identity.clients import new_uid
-from a2a_gateway.net.http import new_session
+from a2a_gateway.net.http import HttpClient
 from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.registry import client_for
@@ -83,7 +83,7 @@ def a_caller(**fields):
 async def connected(where, limits=None, **settings):
     """`where` is a URL, or the arguments of Python."""
     limits = Limits(**limits or {})
-    async with new_session(limits, None) as session:
+    async with HttpClient(limits, None) as session:
         if isinstance(where, str):
             entry = ToolServerEntry(uid=new_uid(), url=where, **settings)
             client = client_for(RegisteredToolServer("t", entry), Path(), session, None, limits)
