@@ -16,7 +16,7 @@ from a2a_gateway.errors import GatewayError
 
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-HEAVY = {"aiohttp", "authlib", "cedarpy", "duckdb", "jsonschema_rs", "tantivy", "uvicorn"}
+HEAVY = {"authlib", "cedarpy", "duckdb", "jsonschema_rs", "tantivy", "uvicorn"}
 SDKS = {"a2a", "google.protobuf", "grpc", "mcp"}
 
 
