@@ -13,7 +13,7 @@ from a2a_gateway.config.fields import STORE_AGENT
 from a2a_gateway.guard.redaction_markers import TAG_CHARACTERS
 from a2a_gateway.handlers.a2a.agent_call import AgentHandler
 from a2a_gateway.handlers.a2a.agent_lookup import AgentLookup
-from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy
+from a2a_gateway.handlers.a2a.agent_proxy import AgentProxy, AgentProxyParts
 from a2a_gateway.handlers.a2a.card_calls import CardHandler
 from a2a_gateway.handlers.a2a.push_config_calls import PushConfigHandler
 from a2a_gateway.handlers.a2a.push_delivery import PushOwnerAuthorizer
@@ -53,7 +53,7 @@ async def start_agent_handlers(
     lookup = AgentLookup(upstream.upstreams.agent_registry, deny_list)
     client = AgentClient(upstream.session, limits, config.outbound_proxy)
     stack.push_async_callback(client.close)
-    new_proxy = partial(AgentProxy, client, upstream.minter, store, owners, taints, limits, marker_tag)
+    new_proxy = partial(AgentProxy, AgentProxyParts(client, upstream.minter, store, owners, taints, limits, marker_tag))
     new_lister = partial(TaskLister, owners, state.call_limiter, limits)
     cards = CardHandler(lookup, publisher, publisher.card(store_card(), STORE_AGENT), taints, limits)
     configs = PushConfigStore(store, Cipher(config.push_key), config.url)

@@ -9,6 +9,7 @@ from a2a_gateway._lib.strict_json import JsonOverLimit, count_values
 from a2a_gateway.protocol import model
 
 _SETTLED_STATES = model.TERMINAL_STATES | model.INTERRUPTED_STATES
+_UNCOUNTED_BYTES = 64 * 1024  # An answer this small needs no share of a byte budget.
 
 
 def is_settled(task: model.Task) -> bool:
@@ -57,18 +58,19 @@ class TaskFold:
     an event has come for which they do.
     """
 
+    task: model.Task | None = None
+    is_exact = True
+    overflow: JsonOverLimit | None = None
+    """The limit for which the history was dropped. Some agents repeat all their text so far in every status."""
+    size = _values = message_count = 0
+    _sizes: dict[Hashable, tuple[int, int]] | None = None
+    """The bytes and values in each member of the answer. None while the events together are too small to matter."""
+    _message: model.Message | None = None
+    """The latest event, if that is a message, with the parts of the messages just before it."""
+
     def __init__(self, max_bytes: int, max_values: int) -> None:
         self._max_bytes, self._max_values = max_bytes, max_values
-        self.task: model.Task | None = None
-        self.is_exact = True
-        self.overflow: JsonOverLimit | None = None
-        """The limit for which the history was dropped. Some agents repeat all their text so far in every status."""
-        self.size = self._values = 0
-        self._sizes: dict[Hashable, tuple[int, int]] = {}
         self._artifact_positions: dict[str, int] = {}
-        self._message: model.Message | None = None
-        """The latest event, if that is a message, with the parts of the messages just before it."""
-        self.message_count = 0
 
     @property
     def answer(self) -> model.Task | model.Message | None:
@@ -76,6 +78,11 @@ class TaskFold:
 
     def add(self, event: model.Event) -> None:
         """Apply the event, whose members the fold takes over. Raises JsonOverLimit."""
+        if self._sizes is None:
+            # Counted member by member, an answer is under twice its events' size, and a value takes at least a byte.
+            self.size += len(msgspec.json.encode(event))
+            if 2 * self.size > min(self._max_bytes, self._max_values, _UNCOUNTED_BYTES):
+                self._begin_counting()
         if isinstance(event, model.Task):
             self._replace(event)
         elif isinstance(event, model.Message):
@@ -94,6 +101,10 @@ class TaskFold:
                 self._add_status(task, event)
             else:
                 self._add_chunk(task, event)
+        if self._sizes is not None:
+            self._enforce_limits()
+
+    def _enforce_limits(self) -> None:
         if self.task and self.task.history and (overflow := self._limit_passed()):
             self.task.history, self.overflow = [], overflow
             self._count("history", None)
@@ -102,6 +113,11 @@ class TaskFold:
 
     def _replace(self, task: model.Task) -> None:
         """Take the agent's own record of the task, but keep what it leaves out of the earlier events."""
+        if self._sizes is None and not (self.task or self._message):  # There is nothing to keep or to count.
+            self.task = task
+            for position, artifact in enumerate(task.artifacts):
+                self._artifact_positions[artifact.artifact_id] = position
+            return
         earlier, self.task, self.is_exact = self.task or model.Task(task.id, task.status), task, True
         if task.history and (_has_answer(task) or not self.message_count):
             self.overflow = None
@@ -173,12 +189,24 @@ class TaskFold:
         for added in filter(None, (chunk.parts, changed)):
             self._count(position, added, adds=True)
 
+    def _begin_counting(self) -> None:
+        self._sizes, self.size = {}, 0
+        self._count("message", self._message)
+        if task := self.task:
+            self._count("history", task.history)
+            self._count("status", task.status)
+            self._count_metadata(task.metadata)
+            for position, artifact in enumerate(task.artifacts):
+                self._count(position, artifact)
+
     def _count_metadata(self, metadata: model.Metadata, *, is_gone: bool = False) -> None:
         for key, value in (metadata or {}).items():
             self._count(("metadata", key), None if is_gone else {key: value})
 
     def _count(self, member: Hashable, content: object, *, adds: bool = False) -> None:
         """Count `content` as the whole of one member of the answer, or as an addition to that member."""
+        if self._sizes is None:
+            return
         encoded = msgspec.json.encode(content) if content else b""
         size, values = len(encoded), count_values(encoded)
         old_size, old_values = self._sizes.pop(member, (0, 0))

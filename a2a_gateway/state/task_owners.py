@@ -63,9 +63,11 @@ class TaskOwners:
 
     def __init__(self, store: Store, task_seconds: float) -> None:
         self._store = store
+        self.renewal_seconds = store.settings.ownership_seconds / 2
+        """The age from which using a task writes its row again, which renews ownership."""
         self._unfinished = defaultdict[tuple[str, str], UnfinishedTasks](lambda: UnfinishedTasks(task_seconds))
         """By agent and owner."""
-        store.replicas.follow(OwnerRow, lambda row: self._count(row, row.state) if row.state else None)
+        store.replicas.follow(OwnerRow, lambda row: self.note_state(row, row.state) if row.state else None)
 
     async def drop_expired(self) -> None:
         for key in [key for key, tasks in self._unfinished.items() if tasks.is_idle]:
@@ -74,12 +76,9 @@ class TaskOwners:
     def unfinished(self, agent_uid: str, owner_uid: str) -> UnfinishedTasks:
         return self._unfinished[agent_uid, owner_uid]
 
-    async def note_state(self, task: OwnerRow, state: str) -> None:
+    def note_state(self, task: OwnerRow, state: str) -> None:
         """Add the task to its owner's count of unfinished tasks, or remove it."""
-        self._count(task, state)
-
-    def _count(self, task: OwnerRow, state: str) -> None:
-        count = self.unfinished(task.agent_uid, task.owner_uid)
+        count = self._unfinished[task.agent_uid, task.owner_uid]
         if state == GONE or state in TERMINAL_STATES:
             count.remove(task.id)
         else:
@@ -98,13 +97,11 @@ class TaskOwners:
             await hold_in.lock(lookups)
         # Ids that are not being claimed come from a caller, who may be guessing and timing the answer.
         rows = await self._store.look_up(OwnerRow, lookups, constant_time=not hold_in)
+        if not any(rows):
+            return {}
         oldest = clock.confirmed() - self._store.settings.ownership_seconds
         pairs = zip(identifiers, rows, strict=True)
         return {identifier: row for identifier, row in pairs if row and row.claimed_at > oldest}
-
-    def is_ageing(self, row: OwnerRow) -> bool:
-        """Whether the row is halfway to its expiry. Using the task then writes it again, which renews ownership."""
-        return clock.now() - row.claimed_at > self._store.settings.ownership_seconds / 2
 
     async def unfinished_tasks(self, whose: TaskFilter, limit: int) -> list[OwnerRow]:
         """Return the owner's unfinished tasks, starting with those most likely to have changed."""

@@ -41,19 +41,22 @@ class UnfinishedTasks:
             self._changed.set()
 
     def release(self) -> None:
-        """Give back the room that `reserve` took."""
+        """Give back the room that was reserved."""
         self._reserved -= 1
-        self._changed.set()
+        if self._waiting:
+            self._changed.set()
+
+    def try_reserve(self, limit: int) -> bool:
+        """Take room for one more task, if there is some that no earlier send is waiting for."""
+        return not self._waiting and self._take(limit)
 
     async def reserve(self, limit: int, has_ended: Callable[[str], Awaitable[bool]], max_wait_seconds: float) -> bool:
-        """Take room for one more task, or return False.
+        """Wait for the room that `try_reserve` did not find and take it, or return False.
 
         A task may have ended unseen, so at the limit the agent is polled until there is room: first for tasks that were
         never polled, then for a few that have waited longest. Sends take turns to poll, which bounds the agent's load,
         and each answer serves every waiting send.
         """
-        if not self._waiting and self._take(limit):
-            return True
         began, asked_again = time.monotonic(), 0
         self._waiting += 1
         try:

@@ -155,3 +155,16 @@ STREAMED = whole(DONE, artifacts=[artifact("a")], history=[said("s")])
 )
 def test_the_agents_record_takes_nothing_from_the_streams_answer(record, streamed, expected):
     assert msgspec.to_builtins(completed_from(decode(record, model.Task), decode(streamed, model.Task))) == expected
+
+
+@given(
+    st.lists(updates | st.just(BEGUN) | st.builds(lambda text: {"message": said(text)}, words), min_size=1, max_size=8)
+)
+def test_a_fold_that_is_not_counting_yet_is_within_its_limits_and_has_the_same_answer(events):
+    uncounted, counted = folded(events, 10**6, 10**6), TaskFold(10**6, 10**6)
+    counted._begin_counting()
+    for event in events:
+        counted.add(decode(event, model.StreamResponse).payload)
+    assert uncounted._sizes is None
+    assert (uncounted.answer, uncounted.is_exact) == (counted.answer, counted.is_exact)
+    assert max(counted.size, counted._values) <= 2 * uncounted.size

@@ -22,8 +22,9 @@ class AgentLookup:
         if (agent := revision.agents.get(name)) is None:
             raise Refusal(Reason.AGENT_NOT_FOUND, f'There is no agent "{name}".')
         self._require_unlocked(agent)
-        target = await self._registry.target(agent)
-        self._require_unlocked(agent)  # The signer of its card may only now be known.
+        if (target := self._registry.ready_target(agent)) is None:
+            target = await self._registry.target(agent)
+            self._require_unlocked(agent)  # The signer of its card may only now be known.
         return target
 
     async def await_first_fetch(self, agent: RegisteredAgent) -> None:
@@ -48,4 +49,4 @@ class AgentLookup:
 
     def _require_unlocked(self, agent: RegisteredAgent) -> None:
         keys = self._registry.card_status(agent.name).lock_names
-        self._deny_list.require_unlocked((f"agent:{agent.name}", f"agent:{agent.entry.uid}", *keys), "this agent")
+        self._deny_list.require_unlocked((*agent.lock_names, *keys), "this agent")

@@ -22,7 +22,7 @@ from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.state.task_owners import TaskOwners
 from a2a_gateway.store.tables import lookup_of
-from a2a_gateway.upstream.a2a.client import check_subject
+from a2a_gateway.upstream.a2a.replies import check_subject
 from a2a_gateway.upstream.push.configs import PushConfigRow, PushConfigStore
 from a2a_gateway.upstream.push.outbox import PushOutbox
 

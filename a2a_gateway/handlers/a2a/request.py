@@ -54,7 +54,9 @@ def require_supported(request: A2aRequest, capabilities: Mapping[str, Any]) -> N
         if not capabilities.get("extendedAgentCard"):
             raise Refusal(Reason.UNSUPPORTED_OPERATION, "This agent has no extended card.")
         return
-    required = {each.get("uri", "") for each in capabilities.get("extensions", []) if each.get("required")}
+    if not (declared := capabilities.get("extensions")):
+        return
+    required = {each.get("uri", "") for each in declared if each.get("required")}
     if missing := sorted(required - request.extensions.requested - {""}):
         message = f"This agent requires extensions that A2A-Extensions does not name: {', '.join(missing)}"
         raise Refusal(Reason.EXTENSION_SUPPORT_REQUIRED, message)

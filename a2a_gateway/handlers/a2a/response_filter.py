@@ -67,7 +67,8 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
         origin = self._agent.origin(self._route.card.kid if self._route else None, inspection.findings, decision_id)
         if self._taints.spreads_until(self._agent.client_uid):
             origin = msgspec.structs.replace(origin, trust="untrusted")
-        await taint_if_due(self._taints, self._receiver, self._agent, origin)
+        if origin.findings or origin.trust == "untrusted":
+            await taint_if_due(self._taints, self._receiver, self._agent, origin)
         return origin
 
 

@@ -8,7 +8,7 @@ import base64
 import hashlib
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Annotated, cast
 
 import msgspec
@@ -99,7 +99,7 @@ class TaskLister:
 
     async def _fetch(self, row: OwnerRow, history_length: int | None, decision_id: str) -> model.Task | None:
         """Return the task, its last known state if the agent fails on it, or None if the agent has lost it."""
-        proxy = replace(self._proxy, owner_uid=row.owner_uid)
+        proxy = self._proxy.for_owner(row.owner_uid)
         try:
             task = await proxy.get_task(row.id, history_length, decision_id)
         except Refusal as refusal:

@@ -3,8 +3,6 @@
 import asyncio
 import uuid
 from collections.abc import Callable
-from contextlib import aclosing
-from dataclasses import dataclass
 
 import msgspec
 
@@ -38,18 +36,19 @@ UNREPORTED: model.TaskState = "TASK_STATE_UNSPECIFIED"
 """The state of a task that only a message has named so far."""
 
 
-@dataclass(repr=False)  # The request may contain a webhook's token.
 class TaskWait:
     """A task wait sends one message as a stream, or else without blocking and then polls. Nothing in it is checked."""
 
-    _proxy: AgentProxy
-    _decision_id: str
-    _request: model.SendMessageRequest
-    _note_task: Callable[[model.Task], None]
-    """Is given the task whenever the agent has reported on it."""
-
-    def __post_init__(self) -> None:
-        self._route, self._limits = self._proxy.route, self._proxy.limits
+    def __init__(
+        self,
+        proxy: AgentProxy,
+        decision_id: str,
+        request: model.SendMessageRequest,
+        note_task: Callable[[model.Task], None],
+    ) -> None:
+        """`note_task` is given the task whenever the agent has reported on it."""
+        self._proxy, self._decision_id, self._request, self._note_task = proxy, decision_id, request, note_task
+        self._route, self._limits = proxy.route, proxy.limits
 
     async def answer(self) -> model.Task | model.Message:
         """Return what a blocking send would. Raises Refusal."""
@@ -59,7 +58,10 @@ class TaskWait:
         if may_stream and route.offers.get(STREAM, True):
             fold = TaskFold(self._limits.message_bytes, self._limits.json_values)
             try:
-                return await self._streamed(fold)
+                await self._read_stream(fold)
+                return await self._answer_in(fold)
+            except JsonOverLimit as error:
+                raise invalid_reply(str(error)) from None
             except Refusal as refusal:
                 if fold.answer or not await self._refuses_streams(refusal):
                     raise
@@ -78,16 +80,14 @@ class TaskWait:
             raise
         return await self._polled(first) if may_poll and isinstance(first, model.Task) else first
 
-    async def _streamed(self, fold: TaskFold) -> model.Task | model.Message:
-        try:
-            await self._read_stream(fold)
-        except JsonOverLimit as error:
-            raise invalid_reply(str(error)) from None
+    async def _answer_in(self, fold: TaskFold) -> model.Task | model.Message:
         if (answer := fold.answer) is None:
             raise broke_off()
         if isinstance(answer, model.Message):
             if fold.task and fold.message_count > 1:  # They are chunks, and no status has said that they are all.
                 raise broke_off()
+            return answer
+        if fold.is_exact and not (fold.overflow or fold.message_count):
             return answer
         length = model.history_length_of(self._request)
         if fold.overflow or not fold.is_exact:
@@ -102,36 +102,25 @@ class TaskWait:
         return answer
 
     async def _read_stream(self, fold: TaskFold) -> None:
-        is_final, reservation = False, None
-
-        def seconds_until_end() -> float:
-            if not fold.task:
-                message = fold.answer
-                return (isinstance(message, model.Message) and seconds_after_messages(message, fold.message_count)) or 0
-            if fold.task.status.state in model.INTERRUPTED_STATES:
-                return _SECONDS_AFTER_INTERRUPTION
-            return SECONDS_AFTER_OUTCOME if is_settled(fold.task) else SECONDS_AFTER_DOUBTFUL_END if is_final else 0
-
-        replies = self._proxy.unchecked_replies(
-            STREAM, self._request, self._decision_id, seconds_until_end=seconds_until_end
-        )
-        async with aclosing(replies):
-            async for reply in replies:
+        seconds_until_end, reservation = 0.0, None
+        with self._proxy.unchecked_replies(STREAM, self._request, self._decision_id) as replies:
+            while reply := await replies.next(seconds_until_end):
                 if not isinstance(reply, model.StreamResponse):
                     raise TypeError("a stream gives events")
-                if reply.message and is_echo(reply.message, self._request.message):
+                event, message = reply.payload, reply.message
+                if message and is_echo(message, self._request.message):
                     continue
-                if fold.task and _goes_on(fold.task, reply.payload):
+                if fold.task and _goes_on(fold.task, event):
                     break
                 if reservation or fold.size > SMALL_BYTES:  # The stream's reader counts the latest event.
                     reservation = reservation or REPLIES.claim_for_this_task(*budget_parties(self._route))
                     reservation.resize(fold.size)
-                fold.add(reply.payload)
-                is_final = isinstance(reply, model.FinalStreamResponse)
+                fold.add(event)
                 if fold.task:
                     self._note_task(fold.task)
-                elif (message := reply.message) and message.task_id:
+                elif message and message.task_id:
                     self._note_task(model.Task(message.task_id, model.TaskStatus(UNREPORTED), message.context_id))
+                seconds_until_end = _seconds_until_end(fold, is_final=isinstance(reply, model.FinalStreamResponse))
         if fold.size > SMALL_BYTES:
             REPLIES.release_for_this_task()
             REPLIES.claim_for_this_task(*budget_parties(self._route)).resize(fold.size)
@@ -170,7 +159,7 @@ class TaskWait:
             await asyncio.sleep(min(pause, time_left))
             REPLIES.release_for_this_task()  # Otherwise every response would count until the call ends.
             try:
-                latest = await self._ask(GET_TASK, request)
+                latest = await self._proxy.unchecked_reply(GET_TASK, request, self._decision_id)
             except Refusal as refusal:
                 if refusal.reason is Reason.TASK_NOT_FOUND:  # Another replica may have answered.
                     answered_at = now()
@@ -184,7 +173,7 @@ class TaskWait:
         return task
 
     async def _send(self, request: model.SendMessageRequest) -> model.Task | model.Message:
-        reply = await self._ask(SEND, request)
+        reply = await self._proxy.unchecked_reply(SEND, request, self._decision_id)
         if not (isinstance(reply, model.SendMessageResponse) and (answer := reply.task or reply.message)):
             raise TypeError("SendMessage gives a task or a message")
         if reply.task:
@@ -195,15 +184,23 @@ class TaskWait:
         """Make a call that the send can do without."""
         try:
             async with asyncio.timeout(self._limits.connect_seconds):
-                return await self._ask(operation, request)
+                return await self._proxy.unchecked_reply(operation, request, self._decision_id)
         except TimeoutError:
             return Refusal(Reason.UPSTREAM_TIMEOUT, "The agent did not answer within connect_seconds.")
         except Refusal as refusal:
             return refusal
 
-    async def _ask(self, operation: A2aOperation, request: model.Request) -> model.Reply:
-        async with aclosing(self._proxy.unchecked_replies(operation, request, self._decision_id)) as replies:
-            return await anext(replies, model.Empty())
+
+def _seconds_until_end(fold: TaskFold, *, is_final: bool) -> float:
+    """Return how long a pause would now mean that the stream has ended, or 0 if none would."""
+    if not fold.task:
+        message = fold.answer
+        return (isinstance(message, model.Message) and seconds_after_messages(message, fold.message_count)) or 0
+    if fold.task.status.state in model.TERMINAL_STATES:
+        return SECONDS_AFTER_OUTCOME
+    if fold.task.status.state in model.INTERRUPTED_STATES:
+        return _SECONDS_AFTER_INTERRUPTION
+    return SECONDS_AFTER_DOUBTFUL_END if is_final else 0
 
 
 def _goes_on(task: model.Task, event: model.Event) -> bool:

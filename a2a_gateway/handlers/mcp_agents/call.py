@@ -130,4 +130,4 @@ class AgentToolHandler:
             raise Refusal(Reason.INVALID_REQUEST_STATE, "An agent's tool takes its follow-up turns as arguments.")
         asked, wait_seconds = read_arguments(params.arguments or {})
         own = self._open_calls, request.key, wait_seconds
-        return AgentToolCall(*self._agents.parts, request.revision, request.principal, agent, asked, *own)
+        return AgentToolCall(self._agents, request.revision, request.principal, agent, asked, *own)

@@ -47,6 +47,10 @@ class RegisteredAgent:
         return agent_entity(self.name, signed=self.entry.vouched_digest is None, sensitive=self.entry.sensitive)
 
     @cached_property
+    def lock_names(self) -> tuple[str, str]:
+        return f"agent:{self.name}", f"agent:{self.entry.uid}"
+
+    @cached_property
     def reply_checks(self) -> Checks:
         return self.checks.for_agent_replies
 

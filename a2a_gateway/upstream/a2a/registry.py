@@ -51,6 +51,13 @@ class AgentRegistry:
             has_lapsed = watcher.card_status.route and watcher.target is None
             watcher.refresher.begin_if_older(RETRY_SECONDS if has_lapsed else self._limits.card_refresh_seconds)
 
+    def ready_target(self, agent: RegisteredAgent) -> AgentTarget | None:
+        """Return the agent's target, or None if `target` would have to wait or refuse."""
+        watcher = self._watchers.get(agent.name)
+        if watcher and (watcher.agent is agent or watcher.agent == agent) and not watcher.is_behind:
+            return watcher.target
+        return None
+
     async def target(self, agent: RegisteredAgent) -> AgentTarget:
         """Return the agent's target, after fetching its card again if it has none. Raises Refusal."""
         watcher = self._watchers.get(agent.name)

@@ -1,25 +1,21 @@
-"""This module reads an agent's stream to its end, whatever the transport, and passes it through the stream repair."""
+"""This module reads an agent's stream to its end, and passes it through the stream repair."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from typing import Self
 
 from yarl import URL
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
-from a2a_gateway.net.time_slice import TimeSlice
 from a2a_gateway.protocol import model
 from a2a_gateway.protocol.decode import MalformedMessage
-from a2a_gateway.protocol.error_details import UpstreamRpcError
 from a2a_gateway.protocol.operations import LEGACY_VERSION
 from a2a_gateway.protocol.repair.streams import StreamRepair
 from a2a_gateway.upstream.a2a.admission import AgentRoute
-from a2a_gateway.upstream.a2a.transport import OutboundAgentCall, broke_off
+from a2a_gateway.upstream.a2a.replies import NOT_YET, AgentReplies
+from a2a_gateway.upstream.a2a.transport import broke_off
 from a2a_gateway.upstream.errors import invalid_reply
 
-# One look could fall just after a stall of the event loop, before the bytes that arrived meanwhile have been read.
-_IDLE_LOOKS = 4
+_BATCH_EVENTS = 64
 
 
 def budget_parties(route: AgentRoute) -> tuple[str, str]:
@@ -28,87 +24,70 @@ def budget_parties(route: AgentRoute) -> tuple[str, str]:
     return f"{url.host}:{url.port}", CURRENT_CALLER.get()
 
 
-async def read_stream(
-    replies: AsyncGenerator[model.Reply],
-    call: OutboundAgentCall,
-    is_idle: Callable[[], bool],
-    max_held_bytes: int,
-    caller_version: str,
-) -> AsyncGenerator[model.Reply]:
-    """Yield a stream's events in correct form. Raises Refusal unless they are the agent's whole answer."""
-    repair = StreamRepair(call.request, max_held_bytes, for_legacy_caller=caller_version == LEGACY_VERSION)
-    reservation, time_slice = None, TimeSlice(CURRENT_CALLER.get())
-    try:
-        async with aclosing(replies):
-            while isinstance(reply := await _next_of(replies, repair, is_idle), model.StreamResponse):
-                events = repair.feed(reply)
-                if reservation or repair.held_bytes > SMALL_BYTES:
-                    reservation = reservation or ByteReservation(REPLIES, *budget_parties(call.target.route))
-                    reservation.resize(repair.held_bytes)
-                for event in events:
-                    yield event
-                    if len(events) > 1:  # The transport pauses only between the agent's own events.
-                        await time_slice.pause_if_spent()
-        events, is_complete = repair.finish()
-        for event in events:
-            yield event
-    except (MalformedMessage, Refusal, UpstreamRpcError) as error:
-        for event in repair.break_off():
-            yield event
-        if isinstance(error, MalformedMessage):
-            raise invalid_reply(error.fault) from None
-        raise
-    finally:
-        if reservation:
-            reservation.release()
-    if not is_complete:
-        raise broke_off()
+class AgentStreamReader:
+    """An agent stream reader returns a stream's events in the form that clients of the caller's version can read."""
 
+    def __init__(self, replies: AgentReplies, max_held_bytes: int, caller_version: str) -> None:
+        is_legacy = caller_version == LEGACY_VERSION
+        self._replies = replies
+        self._repair = StreamRepair(replies.call.request, max_held_bytes, for_legacy_caller=is_legacy)
+        self._reservation: ByteReservation | None = None
+        self._has_ended = False
 
-async def read_as_sent(
-    replies: AsyncGenerator[model.Reply], is_idle: Callable[[], bool], seconds_until_end: Callable[[], float]
-) -> AsyncGenerator[model.Reply]:
-    """Yield a stream's events without the repair, until it ends in any state or stays idle for `seconds_until_end`."""
-    async with aclosing(replies):
-        while reply := await _next_unless_idle(replies, seconds_until_end(), is_idle):
-            yield reply
+    def __enter__(self) -> Self:
+        return self
 
+    def __exit__(self, *_: object) -> None:
+        self._replies.close()
+        if self._reservation:
+            self._reservation.release()
 
-async def _next_of(
-    replies: AsyncGenerator[model.Reply], repair: StreamRepair, is_idle: Callable[[], bool]
-) -> model.Reply | None:
-    """Return the next event, or None once the stream has ended."""
-    try:
-        return await _next_unless_idle(replies, repair.seconds_until_end or 0, is_idle)
-    except UpstreamRpcError:
-        if repair.has_told_of_failure:
-            return None
-        raise
+    async def next_events(self) -> list[model.StreamResponse]:
+        """Wait for an event, and return it with those that have already arrived behind it. Returns none at the end.
 
+        Raises Refusal if the stream was not the agent's whole answer, but only once all its events have been returned.
+        """
+        events: list[model.StreamResponse] = []
+        if not self._has_ended:
+            try:
+                await self._read_into(events)
+            except (MalformedMessage, Refusal) as error:
+                self._end(invalid_reply(error.fault) if isinstance(error, MalformedMessage) else error)
+                events += self._repair.break_off()
+        if not events and self._replies.failure:
+            raise self._replies.failure
+        return events
 
-async def _next_unless_idle(
-    replies: AsyncGenerator[model.Reply], seconds: float, is_idle: Callable[[], bool]
-) -> model.Reply | None:
-    """Return the next event, or None if the stream ends or stays idle for this long. 0 sets no such time."""
-    if not seconds:
-        return await anext(replies, None)
-    loop, interval = asyncio.get_running_loop(), seconds / _IDLE_LOOKS
-    timer: asyncio.TimerHandle
+    async def _read_into(self, events: list[model.StreamResponse]) -> None:
+        replies, repair = self._replies, self._repair
+        while len(events) < _BATCH_EVENTS:
+            try:
+                reply = await (replies.next(may_wait=False) if events else replies.next(repair.seconds_until_end or 0))
+            except Refusal:
+                if not (replies.is_agents_error and repair.has_told_of_failure):
+                    raise
+                reply = None
+            if reply is NOT_YET:
+                return
+            if not isinstance(reply, model.StreamResponse):
+                last, is_complete = repair.finish()
+                events += last
+                self._end(None if is_complete else broke_off())
+                return
+            repaired = repair.feed(reply)
+            is_reserving = self._reservation or repair.held_bytes > SMALL_BYTES
+            if is_reserving:
+                self._reserve(repair.held_bytes)
+            events += repaired
+            if is_reserving and events:  # The next event would end the reservation for these.
+                return
 
-    def look(remaining: int) -> None:
-        nonlocal timer
-        if remaining := remaining - 1 if is_idle() else _IDLE_LOOKS:
-            timer = loop.call_later(interval, look, remaining)
-        else:
-            deadline.reschedule(0)
+    def _reserve(self, size: int) -> None:
+        route = self._replies.call.target.route
+        self._reservation = self._reservation or ByteReservation(REPLIES, *budget_parties(route))
+        self._reservation.resize(size)
 
-    timer = loop.call_later(interval, look, _IDLE_LOOKS)
-    try:
-        async with asyncio.timeout(None) as deadline:
-            return await anext(replies, None)
-    except TimeoutError:
-        if not deadline.expired():
-            raise
-        return None
-    finally:
-        timer.cancel()
+    def _end(self, failure: Refusal | None) -> None:
+        """Free the connection now, as the caller may be slow to read the last events."""
+        self._has_ended, self._replies.failure = True, failure
+        self._replies.close()
