@@ -10,6 +10,7 @@ from a2a_gateway.identity.clients import RegisteredClient
 from a2a_gateway.identity.dpop import invalid_proof
 from a2a_gateway.identity.principal import AuthenticatedParty, CallerIdentity, Principal
 from a2a_gateway.identity.tokens import (
+    UNBOUND,
     AccessTokenCodec,
     VerifiedToken,
     covers,
@@ -49,14 +50,24 @@ class Authenticator:
     _client_keys: ClientKeyRegistry
     _agent_registry: AgentRegistry
 
-    async def authenticate(self, presented: PresentedToken, resource: str | None) -> VerifiedToken:
-        """Verify the token and its proof. Its audience must cover `resource`. Raises Refusal."""
-        token, issuer = await self.read_token(presented.token), self._tokens.issuer
+    async def authenticate(self, presented: PresentedToken, resource: str | None, revision: Revision) -> Principal:
+        """Verify the token and its proof, and return its principal. It must be for `resource`. Raises Refusal."""
+        token, issuer = (
+            self._tokens.known(presented.token) or await self.read_token(presented.token),
+            self._tokens.issuer,
+        )
         token.require_current(clock.now())
         if not covers(token.audience, resource, issuer):
             raise invalid_token("The access token is for another resource.", "wrong audience")
-        await self._require_possession(token, presented)
-        return token
+        if presented.is_dpop or token.binding != UNBOUND:
+            await self._require_possession(token, presented)
+        identity, until = token.identity, token.expires_at
+        return revision.resolver.fixed_principal(identity, until) or await self.resolve(identity, revision, until)
+
+    def expect(self, text: str, revision: Revision) -> None:
+        """Resolve the principal of a token that was just issued, so that its first call does not wait for that."""
+        if token := self._tokens.known(text):
+            revision.resolver.resolve(token.identity, self._client_cards.card_of, token.expires_at)
 
     async def read_token(self, text: str) -> VerifiedToken:
         """Verify a token's signature and return its claims, with its times by the gateway's clock.

@@ -110,8 +110,7 @@ class Gate:
             case PresentedToken() if earlier:  # The first pass used up its DPoP proof.
                 principal = await self._authenticator.resolve(earlier.identity, revision, earlier.expires_at)
             case PresentedToken() as presented:
-                token = await self._authenticator.authenticate(presented, exchange.resource)
-                principal = await self._authenticator.resolve(token.identity, revision, token.expires_at)
+                principal = await self._authenticator.authenticate(presented, exchange.resource, revision)
             case secret:
                 principal = await secret.owner(revision)
         recorder.identify(principal, revision)

@@ -5,17 +5,22 @@ import hmac
 import re
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import unquote, urlsplit
 
 import msgspec
-from joserfc.util import urlsafe_b64encode
 
 from a2a_gateway._lib.cache import LruCache, cache_key
 from a2a_gateway.config.urls import checked_url, origin
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.jose.jws import SignatureError, sign_jwt, unverified_jwt_header, verify_jwt
+from a2a_gateway.jose.jws import (
+    SignatureError,
+    encode_segment,
+    read_signature,
+    sign_jwt,
+    unverified_jwt_header,
+    verify_claims,
+)
 from a2a_gateway.jose.keys import KeyFormatError, PrivateKey, PublicKey, load_untrusted_key
 
 NONCE_HEADER = "DPoP-Nonce"
@@ -23,7 +28,17 @@ _TYPE = "dpop+jwt"
 _NONCE_SECONDS = 300
 _NONCE = re.compile(r"([0-9]{1,12})_(-?[0-9]{1,12})_[0-9a-f]{32}")
 _STEP_BACK_SECONDS = 2
-_proof_keys: LruCache[bytes, PublicKey] = LruCache(4096)
+
+
+class _ProofHeader(msgspec.Struct, frozen=True):
+    """A well-formed header of a proof. A client's proofs all have the same one."""
+
+    key: PublicKey
+    algorithm: str
+    has_proof_type: bool
+
+
+_headers: LruCache[bytes, _ProofHeader] = LruCache(4096)
 
 
 class _ProofClaims(msgspec.Struct):
@@ -35,8 +50,7 @@ class _ProofClaims(msgspec.Struct):
     nonce: str | None = None
 
 
-@dataclass(frozen=True)
-class DpopProof:
+class DpopProof(msgspec.Struct, frozen=True):
     """A DPoP proof whose signature and claims are verified. Its nonce and `jti` are not checked yet."""
 
     jkt: str
@@ -53,14 +67,13 @@ def verify_proof(proofs: Sequence[str], method: str, url: str, token: str | None
     if len(proofs) != 1:
         raise invalid_proof("Send one DPoP header.")
     try:
-        key = _key_in(proofs[0])
-        header, payload, _ = verify_jwt(proofs[0], [key])
-        claims = msgspec.convert(payload, _ProofClaims)
+        header = _header_of(proofs[0])
+        claims = msgspec.convert(verify_claims(proofs[0], header.key, header.algorithm), _ProofClaims)
     except (SignatureError, KeyFormatError):
         raise invalid_proof("The DPoP proof is not a JWT signed by the public key in its header.") from None
     except msgspec.ValidationError:
         raise invalid_proof("The DPoP proof needs a jti, htm, htu and iat.") from None
-    if header.get("typ") != _TYPE:
+    if not header.has_proof_type:
         raise invalid_proof(f"The DPoP proof's typ must be {_TYPE}.")
     if claims.htm != method or not _matches_url(claims.htu, url):
         raise invalid_proof("The DPoP proof is for another method or URL. Its htu starts with the public URL.")
@@ -68,7 +81,7 @@ def verify_proof(proofs: Sequence[str], method: str, url: str, token: str | None
         raise invalid_proof(f"The DPoP proof's iat is further from now than the limit proof_seconds ({window}).")
     if token is not None and claims.ath != _hash_of(token):
         raise invalid_proof("The DPoP proof's ath is not the hash of the access token.")
-    return DpopProof(key.thumbprint, claims.jti, claims.nonce, claims.iat + window)
+    return DpopProof(header.key.thumbprint, claims.jti, claims.nonce, claims.iat + window)
 
 
 def make_proof(key: PrivateKey, method: str, url: str, token: str | None, nonce: str | None, now: float) -> str:
@@ -113,10 +126,14 @@ def invalid_proof(message: str) -> Refusal:
     return Refusal(Reason.INVALID_PROOF, message, cause=message)
 
 
-def _key_in(proof: str) -> PublicKey:
-    """Return the key in a proof's header. It is cached, since importing a key costs as much as verifying with it."""
-    name = cache_key(proof.partition(".")[0].encode(errors="surrogatepass"))
-    return _proof_keys.get(name) or _proof_keys.put(name, load_untrusted_key(unverified_jwt_header(proof).get("jwk")))
+def _header_of(proof: str) -> _ProofHeader:
+    """Return a proof's header. It is cached, since importing a key costs as much as verifying with it."""
+    protected = proof.partition(".")[0]
+    if known := _headers.get(name := cache_key(protected.encode(errors="surrogatepass"))):
+        return known
+    key = load_untrusted_key(unverified_jwt_header(proof).get("jwk"))
+    header = read_signature(protected, "", [key]).header
+    return _headers.put(name, _ProofHeader(key, header["alg"], header.get("typ") == _TYPE))
 
 
 def _matches_url(claimed: str, url: str) -> bool:
@@ -124,7 +141,7 @@ def _matches_url(claimed: str, url: str) -> bool:
 
 
 def _hash_of(token: str) -> str:
-    return urlsafe_b64encode(hashlib.sha256(token.encode()).digest()).decode()
+    return encode_segment(hashlib.sha256(token.encode()).digest()).decode()
 
 
 def _normalised(url: str) -> str | None:

@@ -1,8 +1,8 @@
 """The identity that authentication establishes, and the principal that it resolves to under the active policy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,6 +10,7 @@ from a2a_gateway.config.trust_callers import CallerLimits
 from a2a_gateway.policy.vocabulary import AuthContext, CedarEntity, RequestContext
 
 BEARER, DPOP, MTLS = "bearer", "dpop", "mtls"
+T = TypeVar("T")
 
 
 class GroupClaimCoverage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -112,15 +113,29 @@ class Principal:
     """The token's expiry, or None if there is no token, as for a push event."""
     legacy_rest: str | None = None
     """The `legacy_rest` setting of the client that makes the call: the last actor, a user's app, or the subject."""
+    is_anonymous: bool = False
+    is_fixed: bool = False
+    """Whether its revision alone decides who it is, so that no card, published key or overlap can change that."""
+    _derived: dict[object, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    def derived(self, build: Callable[["Principal"], T]) -> T:
+        """Return `build(self)`, which is run once. It must not read the request context, nor its result be changed."""
+        try:
+            return self._derived[build]  # type: ignore[no-any-return]
+        except KeyError:
+            value = self._derived[build] = build(self)
+            return value
 
     def given(self, **facts: Any) -> "Principal":
         """Return this principal with the given fields of its request context changed."""
         request_context = msgspec.structs.replace(self.request_context, **facts)
-        return self if request_context == self.request_context else replace(self, request_context=request_context)
-
-    @property
-    def is_anonymous(self) -> bool:
-        return self.entity.type == "Anonymous"
+        if request_context == self.request_context:
+            return self
+        last: Principal | None = self._derived.get(RequestContext)  # A tainted caller's calls all ask for the same.
+        if last is None or last.request_context != request_context:
+            last = self._derived[RequestContext] = replace(self, request_context=request_context)
+            object.__setattr__(last, "_derived", self._derived)
+        return last
 
 
 ANONYMOUS = Principal(
@@ -128,4 +143,5 @@ ANONYMOUS = Principal(
     identity=CallerIdentity(subject=AuthenticatedParty(uid="", auth_method="none"), scopes=("read",)),
     auth_context=AuthContext("none"),
     scopes=frozenset({"read"}),
+    is_anonymous=True,
 )

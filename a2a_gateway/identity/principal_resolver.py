@@ -1,5 +1,6 @@
 """Resolving an authenticated identity to a principal, with the groups, project and scopes that it has now."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -64,6 +65,11 @@ class PrincipalResolver:
             if party and party.uid in self._clients:
                 yield party, self._clients[party.uid]
 
+    def fixed_principal(self, identity: CallerIdentity, expires_at: int | None) -> Principal | None:
+        """Return the identity's principal if it was resolved before, and cannot change under this revision."""
+        principal = self._resolved.get((identity, expires_at))
+        return principal if principal and principal.is_fixed else None
+
     def resolve(self, identity: CallerIdentity, card_of: CardLookup, expires_at: int | None = None) -> Principal:
         """Return the identity's principal. Raises Refusal if any of its parties is no longer in trust.toml."""
         if principal := self._resolved.get((identity, expires_at)):
@@ -114,6 +120,15 @@ class PrincipalResolver:
             card_problem=next((member.card_problem for member in members if member.card_problem), None),
             expires_at=expires_at,
             legacy_rest=holder.legacy_rest,
+            is_fixed=self._is_fixed(identity),
+        )
+
+    def _is_fixed(self, identity: CallerIdentity) -> bool:
+        return not (identity.subject.outsider or identity.actors) and not any(
+            client.card
+            or client.keys_urls
+            or (party.credential and not client.has_credential(party.credential, math.inf))
+            for party, client in self.clients_in(identity)
         )
 
     def _actor(self, party: AuthenticatedParty, card_of: CardLookup) -> _ResolvedParty:

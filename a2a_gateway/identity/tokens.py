@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ from a2a_gateway._lib.cache import LruCache, cache_key
 from a2a_gateway.config.fields import NAME_PATTERN
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.identity.principal import BEARER, DPOP, MTLS, AuthenticatedParty, CallerIdentity, Principal
-from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS, SignatureError, sign_jwt, verify_jwt
+from a2a_gateway.jose.jws import CLOCK_SKEW_SECONDS, MAX_JWT_CHARACTERS, SignatureError, sign_jwt, verify_jwt
 from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.jose.keys import PublicKey
 
@@ -137,14 +137,23 @@ class AccessTokenCodec:
             "identity": identity,
         }
         confirmation = {} if cnf == UNBOUND else {"cnf": cnf}
-        return sign_jwt(claims | confirmation, self._keys.private[-1], ACCESS_TOKEN_TYPE), token
+        text = sign_jwt(claims | confirmation, key := self._keys.private[-1], ACCESS_TOKEN_TYPE)
+        if len(text) <= MAX_JWT_CHARACTERS:  # Its first call then need not verify what was signed here.
+            signed = replace(token, identity=with_signing_key(key.public, identity))
+            self._verified.put(cache_key(text.encode()), (signed, key.public))
+        return text, token
+
+    def known(self, text: str) -> VerifiedToken | None:
+        """Return a token that was issued or verified here lately, if its signing key is still trusted."""
+        entry = self._verified.get(cache_key(text.encode(errors="surrogatepass")))
+        return entry[0] if entry and self._keys.accepts(entry[1]) else None
 
     def read(self, text: str) -> VerifiedToken:
         """Verify a token's signature, type, issuer and epoch. The result is cached while its signing key is trusted."""
-        known = self._verified.get(key := cache_key(text.encode(errors="surrogatepass")))
-        if known is None or known[1] not in self._keys.public:
-            known = self._verified.put(key, self._verify(text))
-        return known[0]
+        if token := self.known(text):
+            return token
+        verified = self._verify(text)
+        return self._verified.put(cache_key(text.encode()), verified)[0]
 
     def _verify(self, text: str) -> tuple[VerifiedToken, PublicKey]:
         try:

@@ -97,6 +97,10 @@ class UpstreamTokenMinter:
         return VerifiedToken(with_signing_key(signer, identity), claims.aud, issued_at, expires_at), delegation.agent
 
     def _claims(self, principal: Principal | None, audience: str, token_id: str, now: float) -> dict[str, Any]:
-        caller = subject_claims_of(principal) | {"project": principal.project} if principal else {"sub": "gateway"}
-        times = {"exp": int(now) + self._life_seconds, "iat": int(now)}
-        return caller | times | {"iss": self._issuer, "aud": audience, "jti": token_id}
+        caller, issued_at = principal.derived(_caller_claims) if principal else {"sub": "gateway"}, int(now)
+        expires_at = issued_at + self._life_seconds
+        return {**caller, "exp": expires_at, "iat": issued_at, "iss": self._issuer, "aud": audience, "jti": token_id}
+
+
+def _caller_claims(principal: Principal) -> dict[str, Any]:
+    return subject_claims_of(principal) | {"project": principal.project}

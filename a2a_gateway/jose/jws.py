@@ -1,20 +1,23 @@
 """JWS (RFC 7515), verified against pinned keys only. `jku`, `jwk`, `x5u` and `x5c` are never read."""
 
+from binascii import b2a_base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 from joserfc.errors import JoseError
 from joserfc.jws import JWSRegistry
-from joserfc.util import urlsafe_b64decode, urlsafe_b64encode
+from joserfc.util import urlsafe_b64decode
 
 from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.jose.keys import ALGORITHMS, PrivateKey, PublicKey
 
 CLOCK_SKEW_SECONDS = 30  # The leeway for times that another machine wrote into a JWT.
-_MAX_JWT_CHARACTERS = 16 * 1024  # Room for a header that carries a certificate chain.
+MAX_JWT_CHARACTERS = 16 * 1024  # Room for a header that carries a certificate chain.
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
 Members = Mapping[str, Any]
@@ -60,18 +63,20 @@ def read_signature(protected: str, signature: str, keys: Sequence[PublicKey]) ->
     return UnverifiedSignature(header, protected.encode(), _decode(signature, "signature"), candidates)
 
 
-def sign_detached(payload: bytes, key: PrivateKey, typ: str, key_header: Members | None = None) -> tuple[str, str]:
-    """Return the encoded protected header and signature. `key_header`, if given, replaces the header's `kid`."""
-    header = {"alg": key.algorithm, "typ": typ, **({"kid": key.kid} if key_header is None else key_header)}
-    protected = urlsafe_b64encode(msgspec.json.encode(header))
-    signature = sign_bytes(protected + b"." + urlsafe_b64encode(payload), key)
-    return protected.decode(), urlsafe_b64encode(signature).decode()
+def sign_detached(payload: bytes, key: PrivateKey, typ: str) -> tuple[str, str]:
+    """Return the encoded protected header and signature."""
+    protected = _header_naming(key.kid, key.algorithm, typ)
+    return protected.decode(), encode_segment(key.sign(protected + b"." + encode_segment(payload))).decode()
 
 
 def sign_jwt(claims: Members, key: PrivateKey, typ: str, key_header: Members | None = None) -> str:
-    payload = msgspec.json.encode(claims)
-    protected, signature = sign_detached(payload, key, typ, key_header)
-    return f"{protected}.{urlsafe_b64encode(payload).decode()}.{signature}"
+    """Return the signed JWT. `key_header`, if given, replaces the header's `kid`."""
+    if key_header is None:
+        protected = _header_naming(key.kid, key.algorithm, typ)
+    else:
+        protected = encode_segment(msgspec.json.encode({"alg": key.algorithm, "typ": typ, **key_header}))
+    message = protected + b"." + encode_segment(msgspec.json.encode(claims))
+    return (message + b"." + encode_segment(key.sign(message))).decode()
 
 
 def verify_jwt(token: str, keys: Sequence[PublicKey]) -> tuple[Members, dict[str, Any], PublicKey]:
@@ -81,6 +86,14 @@ def verify_jwt(token: str, keys: Sequence[PublicKey]) -> tuple[Members, dict[str
     if (signer := signature.signer_of(payload.encode())) is None:
         raise SignatureError("its signature does not verify")
     return signature.header, _decode_object(payload, "payload"), signer
+
+
+def verify_claims(token: str, key: PublicKey, algorithm: str) -> dict[str, Any]:
+    """Return the claims of a JWT that `key` signed, if `read_signature` has accepted this very header before."""
+    protected, payload, signature = _split(token)
+    if not is_signed_by(f"{protected}.{payload}".encode(), _decode(signature, "signature"), key, algorithm):
+        raise SignatureError("its signature does not verify")
+    return _decode_object(payload, "payload")
 
 
 def unverified_header(protected: str) -> dict[str, Any]:
@@ -97,7 +110,7 @@ def unverified_claims(token: str) -> dict[str, Any]:
 
 def sign_bytes(message: bytes, key: PrivateKey) -> bytes:
     """Sign raw bytes, for signatures outside JOSE such as those on audit checkpoints."""
-    return JWSRegistry.algorithms[key.algorithm].sign(message, key._material)
+    return key.sign(message)
 
 
 def is_signed_by(message: bytes, signature: bytes, key: PublicKey, algorithm: str) -> bool:
@@ -109,8 +122,18 @@ def is_signed_by(message: bytes, signature: bytes, key: PublicKey, algorithm: st
         return False
 
 
+def encode_segment(content: bytes) -> bytes:
+    """Return base64url without padding."""
+    return b2a_base64(content).translate(_URL_SAFE, b"=\n")
+
+
+@lru_cache(maxsize=64)
+def _header_naming(kid: str, algorithm: str, typ: str) -> bytes:
+    return encode_segment(msgspec.json.encode({"alg": algorithm, "typ": typ, "kid": kid}))
+
+
 def _split(token: str) -> list[str]:
-    if len(token) > _MAX_JWT_CHARACTERS or token.count(".") != 2 or not token.isascii():
+    if len(token) > MAX_JWT_CHARACTERS or token.count(".") != 2 or not token.isascii():
         raise SignatureError("it is not a JWT")
     return token.split(".")
 

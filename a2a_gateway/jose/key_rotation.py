@@ -19,3 +19,7 @@ class RotatingKeySet:
     @property
     def public(self) -> list[PublicKey]:
         return [*(key.public for key in self.private if key.public not in self.withdrawn), *self.retired]
+
+    def accepts(self, key: PublicKey) -> bool:
+        """Return whether the key is among `public`. It is usually the very key that signs."""
+        return (key is self.private[-1].public and not self.withdrawn) or key in self.public

@@ -1,16 +1,19 @@
 """Public and private keys, read from JWKS, JWK or PEM. Each key is tied to the algorithms that fit it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 from cryptography import x509
 from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from joserfc.errors import JoseError
 from joserfc.jwk import ECKey, OKPKey, RSAKey
+from joserfc.jws import JWSRegistry
 
 from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.text import decode_text, quoted
@@ -87,6 +90,21 @@ class PrivateKey:
     algorithm: str
     public: PublicKey
     _material: KeyMaterial = field(repr=False, compare=False)
+
+    @cached_property
+    def sign(self) -> Callable[[bytes], bytes]:
+        """The function that signs a message, and returns the signature in the form that JWS uses."""
+        model = JWSRegistry.algorithms[self.algorithm]
+        if not (isinstance(self._material, ECKey) and (native := self._material.private_key)):
+            return partial(model.sign, key=self._material)
+        # Every call's upstream token is signed, and joserfc would prepare the key again for each.
+        scheme, size = ec.ECDSA(model.hash_alg()), (native.key_size + 7) // 8  # type: ignore[attr-defined]
+
+        def sign(message: bytes) -> bytes:
+            r, s = decode_dss_signature(native.sign(message, scheme))
+            return r.to_bytes(size) + s.to_bytes(size)  # RFC 7518 §3.4
+
+        return sign
 
 
 class KeySet(list[PublicKey]):

@@ -24,6 +24,7 @@ from a2a_gateway.policy.name_folding import (
     folded_query,
     folded_rule,
 )
+from a2a_gateway.policy.pseudonyms import Pseudonymizer
 from a2a_gateway.policy.resource_uris import fold_uri, without_last_slash, without_query
 from a2a_gateway.policy.rule_outline import RuleOutline
 from a2a_gateway.policy.rule_selection import RuleSelector, RuleSubset, actions_in
@@ -136,6 +137,7 @@ class PolicyEngine:
         self._selector = RuleSelector(dict(enumerate(texts)), parsed.values())
         self._excluding = {number: texts[number] for number, body in enumerate(parsed.values()) if _excludes(body)}
         self._folded_by_name = self._fold_rules(fold_name)
+        self._pseudonymizer = Pseudonymizer(parsed.values())
         self._decisions: LruCache[bytes, PolicyDecision] = LruCache(_MAX_CACHED_DECISIONS)
 
     @cached_property
@@ -171,13 +173,24 @@ class PolicyEngine:
         return self._selector.may_read_time(request)
 
     def _decide(self, query: PolicyQuery, now: float) -> PolicyDecision:
-        """Decide a query, or return its cached decision. A decision that may depend on the time is not cached.
+        """Decide a query, or return its cached decision, which may come from a caller whom no rule can tell apart."""
+        if decision := self._decisions.get(key := cache_key(msgspec.msgpack.encode(query))):
+            return decision
+        told = self._pseudonymizer.apply_to(query)
+        if not (decision := self._decisions.get(told_key := cache_key(msgspec.msgpack.encode(told)))):
+            decision, changes_with_time = self._evaluate_each_spelling(told, now)
+            # A caller can vary its arguments without end, and would push everyone's decisions out of the cache.
+            if changes_with_time or (query.access_request.arguments and not query.access_request.is_sample):
+                return decision
+            self._decisions.put(told_key, decision)
+        return self._decisions.put(key, decision)
+
+    def _evaluate_each_spelling(self, query: PolicyQuery, now: float) -> tuple[PolicyDecision, bool]:
+        """Return Cedar's decision, and whether it may depend on the time.
 
         A permitted query is evaluated again with its names folded, so that another spelling escapes no forbid.
         """
-        key = cache_key(encoded := msgspec.msgpack.encode(query))
-        if decision := self._decisions.get(key):
-            return decision
+        encoded = msgspec.msgpack.encode(query)
         rules, changes_with_time = self._selector.select(query)
         decision = self._evaluate(rules, query, now)
         for folded_rules, spelling in self._spellings(query) if decision.allowed and self._excluding else ():
@@ -192,9 +205,7 @@ class PolicyEngine:
                     decision = again
                 elif again.failed or lapsed.issuperset(decision.rules):
                     decision = PolicyDecision(False, (), failed=again.failed)
-        # A caller can vary its arguments without end, and would push everyone's decisions out of the cache.
-        has_callers_values = query.access_request.arguments and not query.access_request.is_sample
-        return decision if changes_with_time or has_callers_values else self._decisions.put(key, decision)
+        return decision, changes_with_time
 
     def _decide_each_reading(self, query: PolicyQuery, now: float) -> PolicyDecision:
         """Decide a query. A URI needs a permit without its query and fragment too, since a server may ignore them.

@@ -13,6 +13,7 @@ from typing import Any
 import cedarpy
 
 from a2a_gateway._lib.strict_json import objects_in
+from a2a_gateway.policy.name_folding import fold_name
 from a2a_gateway.policy.vocabulary import AccessRequest, CedarAction, CedarEntity, PolicyQuery
 
 _Uid = tuple[str, str]
@@ -41,7 +42,7 @@ class RuleSelector:
         self._reading_time = {
             number: _scope_entity(rule["resource"])
             for number, rule in rules.items()
-            if _may_read_time(rule["conditions"])
+            if may_read(rule["conditions"], "time")
         }
         self._by_scope: dict[tuple[_Uid | None, _Uid | None], list[int]] = defaultdict(list)
         for number, rule in rules.items():
@@ -94,8 +95,9 @@ def _lineage(entity: CedarEntity) -> Iterator[_Uid]:
         yield from _lineage(parent)
 
 
-def _may_read_time(conditions: object) -> bool:
-    """Return False only if each use of `context` in the conditions picks a field other than `time`."""
+def may_read(conditions: object, field: str) -> bool:
+    """Return False only if each use of `context` in the conditions picks another field, however it is spelt."""
     nodes = list(objects_in(conditions))
     picks = [node[operator] for node in nodes for operator in (".", "has") if operator in node]
-    return sum(pick.get("left") == _CONTEXT and pick["attr"] != "time" for pick in picks) < nodes.count(_CONTEXT)
+    others = sum(pick.get("left") == _CONTEXT and fold_name(str(pick["attr"])) != field for pick in picks)
+    return others < nodes.count(_CONTEXT)

@@ -109,7 +109,8 @@ class DenyList:
         """Raise Refusal if the principal's token is revoked, it is locked, or its card does not verify."""
         if not self._revoked.keys().isdisjoint(principal.identity.lineage):
             raise _revoked()
-        self.require_unlocked(principal.lock_names, "this caller")
+        if not self._by_name.keys().isdisjoint(principal.lock_names):
+            self.require_unlocked(principal.lock_names, "this caller")
         if principal.card_problem:
             message = "The Agent Card of this client, or of an actor, does not verify. An admin can see why."
             raise Refusal(Reason.CLIENT_CARD_NOT_VERIFIED, message, cause=principal.card_problem)

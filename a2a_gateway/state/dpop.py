@@ -1,7 +1,6 @@
 """DPoP proofs (RFC 9449) checked against the server's nonces and the replay cache."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import msgspec
 
@@ -28,14 +27,13 @@ class DpopVerifier:
         self._nonces, self._replay_cache, self._proof_seconds = nonces, replay_cache, proof_seconds
 
     def nonce(self) -> str:
-        reading = clock.read()
-        return self._nonces.current(reading.now, reading.ahead)
+        return self._nonces.current(clock.now(), clock.ahead())
 
     def verify(self, evidence: ProofOfPossession, token: str | None) -> DpopProof:
         """Verify the request's proof and its nonce, without using the proof up. Raises Refusal."""
         reading = clock.read()
         proof = verify_proof(evidence.proofs, evidence.method, evidence.url, token, reading.system, self._proof_seconds)
-        return replace(proof, good_until=self._nonces.require(proof, reading.now, reading.ahead))
+        return msgspec.structs.replace(proof, good_until=self._nonces.require(proof, reading.now, reading.ahead))
 
     async def use_up(self, proof: DpopProof) -> None:
         """Mark a proof that `verify` returned as used. Raises Refusal if it is a replay."""

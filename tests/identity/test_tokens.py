@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import jwt
 import pytest
@@ -6,8 +7,8 @@ import pytest
 from a2a_gateway.config.home import Home
 from a2a_gateway.config.keyring import read_key_rotation
 from a2a_gateway.errors import Refusal
-from a2a_gateway.identity.principal import ANONYMOUS
-from a2a_gateway.identity.tokens import UNBOUND, AccessTokenCodec
+from a2a_gateway.identity.principal import ANONYMOUS, AuthenticatedParty, CallerIdentity
+from a2a_gateway.identity.tokens import UNBOUND, AccessTokenCodec, TokenBinding
 from a2a_gateway.jose.jws import sign_jwt, unverified_claims
 from a2a_gateway.jose.key_rotation import RotatingKeySet
 from a2a_gateway.jose.keys import generate_pem, load_private_key
@@ -83,3 +84,16 @@ def test_a_token_that_was_verified_once_ends_with_its_key():
     keys.private = (new,)
     with pytest.raises(Refusal, match="not valid"):
         tokens.read(text)
+
+
+@pytest.mark.parametrize("binding", [UNBOUND, TokenBinding(jkt="k"), TokenBinding(certificate="c")])
+def test_a_token_is_remembered_at_issue_as_another_replica_reads_it(binding):
+    keys = RotatingKeySet((load_private_key(generate_pem()),))
+    here, there = (AccessTokenCodec("https://gateway.example", keys, 600, "epoch") for _ in range(2))
+    user = AuthenticatedParty(uid="u", auth_method="oidc", outsider="zoë", groups=("a",), keys=("k",), scopes=())
+    identity = CallerIdentity(subject=user, client=user, scopes=("write", "read"), lineage=("grant",))
+    text, _ = here.issue(replace(ANONYMOUS, identity=identity, expires_at=NOW + 5), "aud", binding, NOW + 0.5)
+    assert there.known(text) is None
+    assert here.known(text) == there.read(text)
+    keys.withdrawn = {keys.private[0].public: NOW}
+    assert here.known(text) is None

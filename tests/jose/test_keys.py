@@ -1,5 +1,6 @@
 import json
 
+import jwt
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
@@ -84,3 +85,13 @@ def test_signing_needs_exactly_one_private_key():
         load_private_key(jwks)
     with pytest.raises(KeyFormatError, match="only public keys"):
         load_private_key(PUBLIC_PEM)
+
+
+@pytest.mark.parametrize("curve", ["P-256", "P-384", "P-521"])
+def test_another_library_verifies_what_an_ec_key_signs(curve):
+    """Half of P-521's numbers begin with a zero byte, which must be kept."""
+    pair = ECKey.generate_key(curve)
+    key = load_private_key(pair.as_pem(private=True))
+    for number in range(12):
+        claims = {"text": "ÿ?>" * number}
+        assert jwt.decode(sign_jwt(claims, key, "JWT"), pair.public_key, [key.algorithm]) == claims

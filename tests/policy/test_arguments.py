@@ -165,7 +165,7 @@ def test_a_callers_values_do_not_fill_the_decision_cache():
     revision = declaring('permit (principal, action in Action::"write", resource is Tool);')
     for number in range(20):
         assert outcome(revision, "refund", {"amount": number}) == outcome(revision, "other", {"n": number}) == "allowed"
-    assert len(revision.policy._decisions._values) == 1
+    assert len(revision.policy._decisions._values) == 2  # The other tool's, for the caller and for its pseudonym.
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -81,6 +82,46 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
             assert decision == policy._evaluate(policy._selector._all_rules, query, now)
             outcomes.add((decision.allowed, bool(decision.rules)))
     assert len(outcomes) == 3
+
+
+ABOUT_NAMES = [
+    'principal == Client::"c{n}"',
+    'principal != Client::"C{n}"',
+    'principal in [Client::"c{n}"] || principal in Group::"g{n}"',
+    '[User::"i/U{n}", User::"i/u0"].contains(principal)',
+    'Client::"c{n}" in Group::"g{n}"',
+    'Client::"c{n}".project == "p"',
+    '{{who: principal}}.who in Group::"g{n}"',
+    'context.client_registration == "admin"',
+]
+ABOUT_CLIENTS = ['context.client == "c{n}"', 'context["client"] like "*{n}"', '{{all: context}}.all.client != "C{n}"']
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_pseudonym_changes_no_decision(seed):
+    chooser = random.Random(seed)
+    conditions = ABOUT_NAMES + ABOUT_CLIENTS * (seed % 2)
+    rules = "".join(
+        f"{effect} (principal is {'User' if 'User' in condition else 'Client'}, action, resource is Agent) "
+        f"when {{ {condition.format(n=chooser.randrange(3))} }};"
+        for effect, condition in zip(("permit", "permit", "forbid"), chooser.sample(conditions, 3), strict=True)
+    )
+    policy, unnamed = PolicyEngine({"a.cedar": rules}, ACTIONS), 0
+    for principal, access_request, login in itertools.islice(calls(chooser), 60):
+        login = replace(login, client=chooser.choice([principal.id, principal.id, "", "https://app.example/1"]))
+        query = PolicyQuery(principal, access_request, login, RequestContext())
+        assert policy.decide(principal, access_request, login, NOON) == policy._evaluate_each_spelling(query, NOON)[0]
+        unnamed += policy._pseudonymizer.apply_to(query) is not query
+    assert unnamed > 20
+
+
+def test_cedar_is_asked_once_for_all_clients_that_no_rule_tells_apart():
+    rules = 'permit (principal in Group::"g0", action, resource); forbid (principal == Client::"C7", action, resource);'
+    policy = PolicyEngine({"a.cedar": rules}, ACTIONS)
+    with patch.object(policy, "_evaluate_each_spelling", wraps=policy._evaluate_each_spelling) as evaluate:
+        names = (f"c{number}" for number in range(20))
+        decisions = [policy.decide(replace(BOT, id=name), PRICING, replace(LOGIN, client=name), NOON) for name in names]
+    assert ([number for number, each in enumerate(decisions) if not each.allowed], evaluate.call_count) == ([7], 2)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ class TokenIssuer:
         if not principal.scopes:
             raise OAuthError("invalid_scope", "None of the scopes is still held.")
         text, token = self._codec.issue(principal, audience, request.binding, request.now)
+        self._authenticator.expect(text, request.revision)
         scope, record = " ".join(token.identity.scopes), request.record
         record.tokens = list(token.identity.lineage)
         record.details = {"grant_type": request.form["grant_type"], "scope": scope, "audience": audience}
