@@ -16,6 +16,7 @@ from a2a_gateway.store.transaction import Transaction
 from a2a_gateway.upstream.errors import invalid_reply, task_not_found
 
 _CLAIM_DIGITS = 2  # The time of a claim is stored for every task, and further digits would not compress.
+_UPDATES = (model.TaskArtifactUpdateEvent, model.TaskStatusUpdateEvent)
 _NO_IDS: frozenset[Identifier] = frozenset({("task", ""), ("context", "")})
 
 
@@ -101,24 +102,26 @@ class TaskOwnershipCheck:
             changes.add(row)
 
     def pass_known(self, event: model.Event) -> bool:
-        """Restore the owner's context ids in an update for which `check_reply` would do no more, or return False."""
-        if isinstance(event, model.TaskArtifactUpdateEvent):
-            state = None
-        elif isinstance(event, model.TaskStatusUpdateEvent):
-            state = event.status.state
-        else:
+        """Restore the owner's context ids in an update that has no new id or state, or else return False.
+
+        `check_reply` would do no more for such an update, unless a renewal is due.
+        """
+        if not isinstance(event, _UPDATES) or self._answered:
             return False
-        task, messages = self._owned.get(("task", event.task_id)), model.messages_in(event) if state else ()
-        if (
-            task is None
-            or state not in (None, task.state)
-            or self._answered
-            or self._unknown_among({("context", event.context_id)}, messages)
-            or clock.now() - self._oldest_claim > self._owners.renewal_seconds
-        ):
+        task, context = self._owned.get(("task", event.task_id)), self._owned.get(("context", event.context_id))
+        if task is None or (context is None and event.context_id):
             return False
-        self._restore_context_ids(event, messages)
+        if isinstance(event, model.TaskStatusUpdateEvent):
+            messages = model.messages_in(event)
+            if event.status.state != task.state or self._unknown_among(set(), messages):
+                return False
+            self._restore_context_ids(event, messages)
+        elif context and context.caller_id:
+            event.context_id = context.caller_id
         return True
+
+    def is_renewal_due(self) -> bool:
+        return clock.now() - self._oldest_claim > self._owners.renewal_seconds
 
     def release_reservation(self) -> None:
         if tasks := self.reservation:

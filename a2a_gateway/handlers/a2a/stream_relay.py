@@ -56,7 +56,7 @@ class StreamRelay:
     async def _check(self, events: list[model.StreamResponse]) -> model.StreamResponse | None:
         """Check the events up to one that ends the stream, and return that one. Raises Refusal."""
         ownership, responses, decision_id = self._proxy.ownership, self._responses, self._context.decision_id
-        pause_at = time.monotonic() + _BATCH_SECONDS
+        pause_at, is_renewal_due = time.monotonic() + _BATCH_SECONDS, ownership.is_renewal_due()
         for reply in events:
             if time.monotonic() >= pause_at:
                 await self._emit()
@@ -65,7 +65,7 @@ class StreamRelay:
             event = reply.payload
             if reply.task:
                 trim_history(reply.task, self._request)
-            if not ownership.pass_known(event):
+            if is_renewal_due or not ownership.pass_known(event):
                 # Earlier events' locks are released before more are taken, and a refused event's rows are not
                 # committed with theirs.
                 await self._emit()

@@ -8,6 +8,7 @@ from a2a_gateway.protocol import model
 
 Update = model.TaskStatusUpdateEvent | model.TaskArtifactUpdateEvent
 
+_WITHOUT_STATUS = (model.TaskArtifactUpdateEvent, model.Message)
 _MAX_REMEMBERED = 4096  # Beyond this, content may be delivered twice, but is never left out.
 _MAX_MESSAGE_ARTIFACTS = 16  # The guard follows a limited number of artifacts at once.
 
@@ -19,8 +20,10 @@ def complete(event: model.Event, task_id: str, context_id: str, sent: model.Mess
     """
     if isinstance(event, Update):
         event.task_id, event.context_id = event.task_id or task_id, event.context_id or context_id
-    status = model.status_of(event)
-    if not (status and (message := status.message) and message.role == "ROLE_USER"):
+    if isinstance(event, _WITHOUT_STATUS):
+        return
+    status = event.status
+    if not ((message := status.message) and message.role == "ROLE_USER"):
         return
     if isinstance(event, model.Task) and (status.state == "TASK_STATE_SUBMITTED" or is_echo(message, sent)):
         status.message = None
@@ -55,12 +58,9 @@ class DeliveredContent:
     def lacks_artifact(self, artifact_id: str) -> bool:
         return hash(artifact_id) not in self._artifacts and len(self._artifacts) < _MAX_REMEMBERED
 
-    def note(self, event: model.Event) -> None:
-        if isinstance(event, model.TaskArtifactUpdateEvent):
-            self._note_artifact(event.artifact, is_appended=event.append)
-            return
+    def note(self, event: model.Task | model.TaskStatusUpdateEvent) -> None:
         for artifact in event.artifacts if isinstance(event, model.Task) else ():
-            self._note_artifact(artifact, is_appended=False)
+            self.note_artifact(artifact, is_appended=False)
         for message in model.messages_in(event):
             if len(self._messages) < _MAX_REMEMBERED:
                 self._messages.add(_checksum(message.parts))
@@ -93,7 +93,7 @@ class DeliveredContent:
         chunk = msgspec.structs.replace(artifact, parts=[model.Part(text="")]) if has_same_parts else artifact
         return model.TaskArtifactUpdateEvent(task.id, task.context_id, chunk, append=has_same_parts, last_chunk=True)
 
-    def _note_artifact(self, artifact: model.Artifact, *, is_appended: bool) -> None:
+    def note_artifact(self, artifact: model.Artifact, *, is_appended: bool) -> None:
         if (name := hash(artifact.artifact_id)) in self._artifacts or len(self._artifacts) < _MAX_REMEMBERED:
             self._artifacts[name] = _checksum(artifact.parts, self._artifacts.get(name, 0) if is_appended else 0)
         if len(self._labels) < _MAX_REMEMBERED:

@@ -68,6 +68,11 @@ class StreamRepair:
 
     def feed(self, response: model.StreamResponse) -> list[model.StreamResponse]:
         """Take a completed event, and return those that can be delivered now. Raises MalformedMessage."""
+        if (chunk := response.artifact_update) and self._state and not self._ending:  # It is in its place.
+            self._context_id = chunk.context_id or self._context_id
+            self._ends_with_message, self.held_bytes = False, 0
+            self._note_chunk(chunk)
+            return [response]
         event = response.payload
         self._task_id, self._context_id = model.task_id_of(event) or self._task_id, event.context_id or self._context_id
         self._count_held()
@@ -200,8 +205,7 @@ class StreamRepair:
                 task = model.Task(event.task_id, model.TaskStatus("TASK_STATE_SUBMITTED"), event.context_id)
                 self._ready.append(model.StreamResponse(task=task))
         if isinstance(event, model.TaskArtifactUpdateEvent):
-            # Clients drop a chunk that appends to nothing.
-            event.append &= not (self._is_new_task and self._delivered.lacks_artifact(event.artifact.artifact_id))
+            self._note_chunk(event)
             self._ready.append(model.StreamResponse(artifact_update=event))
         else:
             self._state = event.status.state
@@ -213,7 +217,12 @@ class StreamRepair:
                 else model.StreamResponse
             )
             self._ready.append(kind(task=event) if isinstance(event, model.Task) else kind(status_update=event))
-        self._delivered.note(event)
+            self._delivered.note(event)
+
+    def _note_chunk(self, chunk: model.TaskArtifactUpdateEvent) -> None:
+        if chunk.append and self._is_new_task and self._delivered.lacks_artifact(chunk.artifact.artifact_id):
+            chunk.append = False  # Clients drop a chunk that appends to nothing.
+        self._delivered.note_artifact(chunk.artifact, is_appended=chunk.append)
 
     def _close_chunks(self) -> None:
         for chunk in self._chunker.last_chunks(self._task_id, self._context_id):
