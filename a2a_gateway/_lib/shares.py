@@ -8,8 +8,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 from weakref import WeakValueDictionary
+
+import msgspec
 
 from a2a_gateway._lib.cancellation import CancelSignal
 
@@ -17,7 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class CallerShare(NamedTuple):
+class CallerShare(msgspec.Struct, frozen=True, gc=False):
     """A share names the party that work is counted against."""
 
     caller: str | None = None

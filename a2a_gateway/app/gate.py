@@ -47,7 +47,11 @@ async def start_gate(
         upstreams.agent_registry,
     )
     reauthorizer = Reauthorizer(
-        active_policy, authenticator, deny_list, ends_streams_at_expiry=config.settings.oauth.strict
+        active_policy,
+        authenticator,
+        deny_list,
+        limits.stream_seconds,
+        ends_streams_at_expiry=config.settings.oauth.strict,
     )
     await stack.enter_async_context(repeating("looking at open calls", reauthorizer.recheck_all, RECHECK_SECONDS))
     gate = Gate(
@@ -62,6 +66,5 @@ async def start_gate(
         state.write_limiter,
         AbandonedCalls(limits),
         storage.audit,
-        limits,
     )
     return GateParts(tokens, dpop, authenticator, gate)

@@ -14,6 +14,7 @@ from a2a_gateway.reload.enrollment import EnrollmentRegistrar
 from a2a_gateway.state.apps import AppRegistry
 from a2a_gateway.state.call_approvals import CallApprovals
 from a2a_gateway.state.enrollment_requests import EnrollmentRequests
+from a2a_gateway.state.rate_limiter import RateLimiter
 from a2a_gateway.state.refused_redirects import RefusedRedirects
 from a2a_gateway.state.replay_cache import ReplayCache
 from a2a_gateway.state.sessions import SessionStore
@@ -50,8 +51,10 @@ async def start_state(
     settings, limits, deny_list = config.settings, config.limits, upstream.deny_list
     store, short_lived, audit = storage.store, storage.short_lived, storage.audit
     replay_cache, sessions = ReplayCache(store, short_lived), SessionStore(short_lived)
-    rate_limiter = SharedRateLimiter(short_lived, store.replicas)
-    await stack.enter_async_context(repeating("sharing rates", rate_limiter.exchange_reports, REPORT_SECONDS))
+    rate_limiter = RateLimiter()
+    if store.postgres:
+        rate_limiter = shared = SharedRateLimiter(short_lived, store.replicas)
+        await stack.enter_async_context(repeating("sharing rates", shared.exchange_reports, REPORT_SECONDS))
     owners, open_tool_calls = TaskOwners(store, limits.unfinished_task_seconds), OpenToolCalls(limits, storage.channels)
     stack.push_async_callback(open_tool_calls.drop_expired, float("inf"))
     taints = await TaintTracker.load(store, audit, limits.taint_seconds)

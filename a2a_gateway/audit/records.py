@@ -109,15 +109,30 @@ class Record(msgspec.Struct, kw_only=True, omit_defaults=True):
     details: dict[str, Any] = {}
 
     def name_principal(self, principal: Principal) -> None:
-        identity = principal.identity
-        self.principal, self.auth_method = str(principal.entity), identity.subject.auth_method
-        if not principal.is_anonymous:
-            self.principal_uid, self.project = principal.subject_uid, principal.project
-            self.proof, self.client = principal.auth_context.proof, principal.consented_client
-            self.actors, self.tokens = [str(actor.entity) for actor in principal.actors], list(identity.lineage)
-            self.scopes, self.steps = sorted(principal.scopes), list(map(_step, principal.actors))
-            self.issuer_groups = list(principal.issuer_groups)
-            self.card_signer, self.card_provider = _card_facts(principal.entity)
+        for name, value in principal_fields(principal).items():
+            setattr(self, name, value)
+
+
+def principal_fields(principal: Principal) -> dict[str, Any]:
+    """Return the fields of a record that say who acted."""
+    identity, (card_signer, card_provider) = principal.identity, _card_facts(principal.entity)
+    if principal.is_anonymous:
+        return {"principal": str(principal.entity), "auth_method": identity.subject.auth_method}
+    return {
+        "principal": str(principal.entity),
+        "principal_uid": principal.subject_uid,
+        "project": principal.project,
+        "auth_method": identity.subject.auth_method,
+        "proof": principal.auth_context.proof,
+        "scopes": sorted(principal.scopes),
+        "issuer_groups": list(principal.issuer_groups),
+        "card_signer": card_signer,
+        "card_provider": card_provider,
+        "client": principal.consented_client,
+        "actors": [str(actor.entity) for actor in principal.actors],
+        "steps": list(map(_step, principal.actors)),
+        "tokens": list(identity.lineage),
+    }
 
 
 def _card_facts(entity: CedarEntity) -> tuple[Any, Any]:

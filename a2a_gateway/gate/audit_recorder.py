@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from a2a_gateway.audit.log import AuditLog
-from a2a_gateway.audit.records import Record, RecordedArgument
+from a2a_gateway.audit.log import AuditLog, ContentDigest
+from a2a_gateway.audit.records import Record, RecordedArgument, principal_fields
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call, Exchange, NotificationCall
 from a2a_gateway.guard.findings import Finding
@@ -17,6 +17,7 @@ from a2a_gateway.policy.engine import PolicyDecision
 from a2a_gateway.policy.vocabulary import AccessRequest
 from a2a_gateway.reload.shadow import ShadowEvaluator
 from a2a_gateway.revision.revision import Revision
+from a2a_gateway.state.call_approvals import ApprovalRow
 from a2a_gateway.store.export import ExportFile
 from a2a_gateway.store.transaction import Transaction
 
@@ -28,37 +29,40 @@ _MAX_ARGUMENT_BYTES = 2048
 class AuditRecorder:
     """The audit recorder collects facts as a call passes the gate's stages, and writes its records."""
 
+    stage = ""
+    content_bytes = 0
+    task_id = ""
+    """The task that the call has started, which a refusal must name."""
+    _reply_digest: ContentDigest | None = None
+    _streams = _is_endless = False
+    _is_anonymous = True
+    # Each flag is set before its record is awaited, because a queued record survives cancellation.
+    _allowed = _closed = False
+    _recorded_refusal: Refusal | None = None
+
     def __init__(self, audit: AuditLog, exchange: Exchange, shadow: ShadowEvaluator) -> None:
-        self.decision_id, self.stage = exchange.decision_id, ""
+        self.decision_id, self.shadow = exchange.decision_id, shadow
         self.details: dict[str, Any] = {}
         """Facts for the result record."""
-        self.content_bytes = 0
-        self.task_id = ""
-        """The task that the call has started, which a refusal must name."""
-        self._audit, self._shadow, self._observation = audit, shadow, exchange.observation
-        self._exchange = exchange
+        self._audit, self._exchange, self._observation = audit, exchange, exchange.observation
         self._record = Record(kind="decision", id=self.decision_id, address=exchange.address, via=exchange.via)
-        self._reply_digest = audit.digest(self.decision_id)
-        self._replies, self._streams, self._is_endless = 0, False, False
-        # Each flag is set before its record is awaited, because a queued record survives cancellation.
-        self._allowed = self._closed = False
-        self._recorded_refusal: Refusal | None = None
 
     def identify(self, principal: Principal, revision: Revision) -> None:
-        self._record.revision = revision.id
-        self._record.name_principal(principal)
+        self._record = msgspec.structs.replace(self._record, **principal.derived(principal_fields))
+        self._record.revision, self._is_anonymous = revision.id, principal.is_anonymous
 
     def describe_uninspected(self, call: Call) -> None:
         """Name only the resource's parent. Until the guard has run, a name that the caller chose may be a secret."""
         request = call.access_requests[0]
-        self._name(AccessRequest(request.action, next(iter(request.resource.parents), request.resource)))
+        resource = request.resource.parents[0] if request.resource.parents else request.resource
+        self._record.action, self._record.resource = request.action.name, resource.recorded
 
     def reset_decision(self, call: Call) -> None:
         self._name(call.access_requests[0])
         self._record.rules, self._record.details = [], {}
 
-    def note_context(self, principal: Principal, approval_id: str | None) -> None:
-        self._record.tainted_by, self._record.approval = list(principal.request_context.tainted_by), approval_id
+    def note_approval(self, grant: ApprovalRow | None) -> None:
+        self._record.approval = grant.id if grant else None
 
     def describe(self, call: Call, findings: Sequence[Finding]) -> None:
         """Note the call's action and resource, the guard's findings and a digest of its content."""
@@ -71,9 +75,11 @@ class AuditRecorder:
             self.content_bytes = len(content)
             self._record.request_digest = str(digest)
 
-    def note_arguments(self, revision: Revision, request: AccessRequest) -> None:
-        """Note the arguments whose entries ask for it, unless the call has an invalid argument or a secret."""
-        self._record.arguments, declared = {}, revision.declared_for(request)
+    def note_question(self, revision: Revision, principal: Principal, request: AccessRequest) -> None:
+        """Note the caller's taints, and the arguments whose entries ask for it, unless one is invalid or a secret."""
+        record = self._record
+        record.tainted_by, record.arguments, record.shadow = list(principal.request_context.tainted_by), {}, None
+        declared = revision.declared_for(request)
         if request.sent is None or not (declared and any(entry.audit for entry in declared.values())):
             return
         if not any(finding.startswith("secrets/") for finding in self._record.findings):
@@ -100,14 +106,14 @@ class AuditRecorder:
 
     async def note_dissent(self, revision: Revision, principal: Principal, requests: Sequence[AccessRequest]) -> None:
         """Note where the shadow draft would decide differently from the active revision."""
-        self._record.shadow = await self._shadow.dissent(revision, principal, requests)
+        self._record.shadow = await self.shadow.dissent(revision, principal, requests)
 
     def note_dissent_on_extra(self, revision: Revision, principal: Principal, request: AccessRequest) -> None:
-        self._record.shadow = self._record.shadow or self._shadow.dissent_on(revision, principal, request)
+        self._record.shadow = self._record.shadow or self.shadow.dissent_on(revision, principal, request)
 
     def note_event(self, event: object) -> None:
         """Add an event or a response to the result's digest."""
-        self._replies += 1
+        self._reply_digest = self._reply_digest or self._audit.digest(self.decision_id)
         if isinstance(event, ExportFile):
             event = {"rows": event.rows, "sha256": event.sha256}
             self.details |= event
@@ -169,10 +175,6 @@ class AuditRecorder:
         refusal = Refusal(Reason.INTERRUPTED, message, cause=cause, retry_after=5)
         return refusal if self._closed else await self.refuse(refusal)
 
-    @property
-    def _is_anonymous(self) -> bool:
-        return self._record.principal_uid is None
-
     def _is_repeatable(self, refusal: Refusal) -> bool:
         """Whether repeats may be only counted. Policy's and the guard's refusals never are, so no flood hides one."""
         is_unlimited = self.stage in _UNLIMITED_STAGES or refusal.reason is Reason.RATE_LIMITED
@@ -189,7 +191,7 @@ class AuditRecorder:
         return msgspec.structs.replace(self._record, outcome="deny", stage=self.stage, reason=reason, cause=cause)
 
     def _result(self, **fields: Any) -> Record:
-        digest = str(self._reply_digest) if self._replies else None
+        digest = str(self._reply_digest) if self._reply_digest else None
         record = Record(kind="result", id=self.decision_id, project=self._record.project, **fields)
         record.reply_digest, record.details = digest, self.details
         return record

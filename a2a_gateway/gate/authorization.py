@@ -1,5 +1,8 @@
 """Authorization puts a call's access requests to policy, and asks for an admin's approval where policy wants one."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.audit_recorder import AuditRecorder
@@ -18,11 +21,13 @@ class CallAuthorizer:
 
     def __init__(self, call: Call, principal: Principal, revision: Revision, recorder: AuditRecorder) -> None:
         self._call, self.principal, self._revision, self._recorder = call, principal, revision, recorder
-        try:
-            parts = [part for request in call.access_requests for part in revision.split(request)]
-        except Refusal:  # `Revision.decide` refuses it again, and knows whether the caller may be told why.
-            parts = list(call.access_requests)
-        self._required = dict.fromkeys([*parts, *revision.delegations(principal)])
+        required = call.access_requests
+        if revision.policy.arguments:
+            with suppress(Refusal):  # `Revision.decide` refuses it again, and knows whether the caller may be told why.
+                required = [part for request in required for part in revision.split(request)]
+        if principal.actors:
+            required = [*required, *revision.delegations(principal)]
+        self._required: Iterable[AccessRequest] = dict.fromkeys(required) if len(required) > 1 else required
         self.extras: list[AccessRequest] = []
         """The optional access requests that `also_permits` has granted."""
 
@@ -32,9 +37,9 @@ class CallAuthorizer:
         If the call needs an approval and has one, return the approval, not yet used up, and mark `principal` approved.
         """
         call, caller, recorder = self._call, self.principal, self._recorder
-        recorder.note_context(caller, None)
-        recorder.note_arguments(self._revision, call.access_requests[0])
-        await recorder.note_dissent(self._revision, caller, call.access_requests)
+        recorder.note_question(self._revision, caller, call.access_requests[0])
+        if recorder.shadow.trial:
+            await recorder.note_dissent(self._revision, caller, call.access_requests)
         try:
             await self._require_permitted()
         except Refusal as denial:

@@ -1,6 +1,6 @@
 """The gate's two interfaces: the exchange, which a binding implements, and the call, which a handler implements."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, Protocol
 
@@ -77,7 +77,7 @@ class ReadOnlyCall:
         """Refuse nothing beyond what policy does."""
 
 
-class InspectedCall(ABC):
+class InspectedCall:
     """A call whose content the guard inspects before policy is asked."""
 
     is_read_only = False
@@ -106,7 +106,7 @@ class NotificationCall:
     """A stream that waits for changes. An editor keeps one open all day, so it has a limit of its own."""
 
 
-class UpstreamCall(ABC):
+class UpstreamCall:
     """A call that waits on an agent or a tool server and may be cancelled. A write to the store must not be one."""
 
     changes_agent: str | None = None

@@ -15,7 +15,6 @@ from a2a_gateway.net.descriptors import calls_for_one_caller
 from a2a_gateway.state.rate_limiter import RateLimiter
 
 _CALLS_WITHOUT_TURNS = 32
-_SHARED_LIMITS = ("open_streams",)  # The others protect a replica's own memory and sockets.
 
 
 class RateBucket(msgspec.Struct, frozen=True):
@@ -39,29 +38,29 @@ class CallLimiter:
         rate = own_rate or self._limits.calls_per_second
         burst = max(1, 2 * own_rate) if own_rate else self._limits.call_burst
         seconds_left = rate_bucket.max_wait_seconds
-        while wait := await self._rate_limiter.spend(f"{rate_bucket.bucket}/{principal.uid}", rate, burst):
+        while wait := self._rate_limiter.spend(f"{rate_bucket.bucket}/{principal.uid}", rate, burst):
             if (seconds_left := seconds_left - wait) < 0:
                 raise rate_limited("calls_per_second", rate, wait)
             await asyncio.sleep(wait)
 
     async def count_failed_login(self, address: str) -> None:
         """Count a failed authentication. Only failures are refused, so a flood locks out nobody at its address."""
-        await self._spend_for(address, "failed_logins_per_minute", self._limits.failed_logins_per_minute)
+        self._spend_for(address, "failed_logins_per_minute", self._limits.failed_logins_per_minute)
 
     async def count_sign_in(self, address: str) -> None:
-        await self._spend_for(address, "sign_ins_per_minute", self._limits.sign_ins_per_minute)
+        self._spend_for(address, "sign_ins_per_minute", self._limits.sign_ins_per_minute)
 
     async def count_registration(self, address: str) -> None:
-        await self._spend_for(address, "registrations_per_minute", self._limits.registrations_per_minute)
+        self._spend_for(address, "registrations_per_minute", self._limits.registrations_per_minute)
 
     async def count_stored_registration(self) -> None:
         """Count a registration against the one rate for all addresses, which bounds what strangers write to disk."""
         limit = self._limits.all_registrations_per_minute
-        if wait := await self._rate_limiter.spend("all_registrations", limit / 60, limit):
+        if wait := self._rate_limiter.spend("all_registrations", limit / 60, limit):
             raise rate_limited("all_registrations_per_minute", limit, wait, "gateway")
 
-    async def _spend_for(self, address: str, limit_name: str, limit: int) -> None:
-        if wait := await self._rate_limiter.spend(f"{limit_name}/{network_of(address)}", limit / 60, limit):
+    def _spend_for(self, address: str, limit_name: str, limit: int) -> None:
+        if wait := self._rate_limiter.spend(f"{limit_name}/{network_of(address)}", limit / 60, limit):
             raise rate_limited(limit_name, limit, wait, "address")
 
     async def wait_for_turn(self, principal: Principal, rate_bucket: RateBucket) -> None:
@@ -83,6 +82,7 @@ class CallLimiter:
         return self._slot(principal, "open_lists", self._limits.open_lists)
 
     def stream_slot(self, principal: Principal) -> "ConcurrencySlot":
+        """Return a slot to take with `take_shared`. The other limits protect a replica's own memory and sockets."""
         return self._slot(principal, "open_streams", self._limits.open_streams)
 
     def notification_slot(self, principal: Principal) -> "ConcurrencySlot":
@@ -103,17 +103,19 @@ class ConcurrencySlot(msgspec.Struct):
     limit: int
 
     async def __aenter__(self) -> None:
-        await self.take()
+        self.take()
 
     async def __aexit__(self, *_: object) -> None:
-        await self.free()
+        self.rate_limiter.free_slot(self.pool)
 
-    async def take(self) -> None:
-        if not await self.rate_limiter.take_slot(self.pool, self.limit, is_shared=self.limit_name in _SHARED_LIMITS):
+    def take(self) -> None:
+        if not self.rate_limiter.take_slot(self.pool, self.limit):
             raise rate_limited(self.limit_name, self.limit, 1)
 
-    async def free(self) -> None:
-        await self.rate_limiter.free_slot(self.pool)
+    async def take_shared(self) -> None:
+        """Take the slot, counting those that the principal has on other replicas."""
+        if not await self.rate_limiter.take_shared_slot(self.pool, self.limit):
+            raise rate_limited(self.limit_name, self.limit, 1)
 
 
 def network_of(address: str) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from a2a_gateway._lib.shares import SHARE, CallerShare
 from a2a_gateway.audit.log import AuditLog
-from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.audit_recorder import AuditRecorder
 from a2a_gateway.gate.authentication import Authenticator, PresentedToken
@@ -51,7 +50,6 @@ class Gate:
     _write_limiter: WriteLimiter
     _abandoned_calls: AbandonedCalls
     _audit: AuditLog
-    _limits: Limits
 
     async def handle(self, exchange: Exchange) -> None:
         """Authenticate, limit, inspect, authorize, record and perform one request, and send its response."""
@@ -71,8 +69,8 @@ class Gate:
             forwardable = exchange if isinstance(exchange, ForwardableExchange) else None
             if not (forwardable and forwardable.was_forwarded):
                 await self._call_limiter.spend_call(principal, bucket)
-            async with watcher, admission:  # Both are released before the response, which may be read slowly.
-                await watcher.hold(self._call_limiter.call_slot(principal, bucket))
+            try:
+                watcher.hold(self._call_limiter.call_slot(principal, bucket))
                 await self._call_limiter.wait_for_turn(principal, bucket)
 
                 recorder.stage = "inspect"
@@ -82,13 +80,17 @@ class Gate:
                 authorized = await self._decide(exchange, principal, revision, recorder, watcher, admission)
                 if isinstance(authorized.call, NotificationCall):
                     await watcher.free_slots()
-                    await watcher.hold(self._call_limiter.notification_slot(principal))
+                    watcher.hold(self._call_limiter.notification_slot(principal))
                 elif authorized.call.streams:
-                    await watcher.hold(self._call_limiter.stream_slot(principal))
+                    await watcher.hold_shared(self._call_limiter.stream_slot(principal))
                 await recorder.allow()
 
                 recorder.stage = "perform"
                 reply = await self._perform(authorized, exchange, recorder, watcher, admission)
+            finally:  # Before the response, which may be read slowly.
+                admission.release()
+                exchange.on_disconnect(None)
+                await watcher.free_slots()
         except Refusal as refusal:
             await exchange.send_refusal(await recorder.refuse(refusal))
         except asyncio.CancelledError:  # The caller disconnected, or the gateway is stopping.
@@ -144,8 +146,9 @@ class Gate:
             if isinstance(call, InspectedCall):
                 recorder.describe_uninspected(call)
                 findings += await call.inspect()
-                checks = tuple(sorted({each.check for each in findings}))
-                caller = caller.given(findings=checks, approved=call.approved_earlier)
+                if findings or call.approved_earlier:
+                    checks = tuple(sorted({each.check for each in findings}))
+                    caller = caller.given(findings=checks, approved=call.approved_earlier)
             recorder.describe(call, findings)
 
             recorder.stage = "limit"
@@ -163,8 +166,8 @@ class Gate:
             await call.check(authorizer.also_permits)
             self._deny_list.require_active(caller)
             if revision is self._active_policy.revision and (grant is None or await self._approvals.use_up(grant)):
-                recorder.note_context(caller, grant.id if grant else None)
-                return AuthorizedCall(call, authorizer.principal, revision, authorizer.extras, grant)
+                recorder.note_approval(grant)
+                return AuthorizedCall(call, authorizer.principal, revision, authorizer.extras, watcher.task, grant)
 
     async def _perform(
         self,
@@ -181,7 +184,7 @@ class Gate:
                 await changes.commit()
                 if not authorized.has_emitted:  # A send's task now has its owner, so a disconnect loses nothing.
                     watcher.cancel_on_disconnect()
-                await still_permitted()
+                await self._reauthorizer.confirm(authorized)
                 for event in events:
                     recorder.note_event(event)
                 await exchange.send_events(events)
@@ -197,14 +200,7 @@ class Gate:
             if authorized.call.is_read_only:
                 SHARE.set(CallerShare(authorized.principal.subject_uid, is_for_reads=True))
             try:
-                async with asyncio.timeout(self._limits.stream_seconds) as deadline:
-                    with self._reauthorizer.watch(authorized, deadline) as still_permitted:
-                        reply = await authorized.call.perform(context)
-                        withheld = await exchange.prepare_reply(reply)
-                        await still_permitted()
-            except TimeoutError:
-                message = f"The call ran for longer than the limit stream_seconds ({self._limits.stream_seconds:g})."
-                raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="over stream_seconds") from None
+                reply, withheld = await self._reauthorizer.run(authorized, context, exchange)
             finally:
                 if authorized.grant and isinstance(authorized.call, UpstreamCall) and authorized.call.awaits_account:
                     await self._approvals.give_back(authorized.grant)

@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import msgspec
 
 from a2a_gateway._lib import clock
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.authentication import Authenticator
-from a2a_gateway.gate.call import Call, UpstreamCall
+from a2a_gateway.gate.call import Call, CallContext, Exchange, UpstreamCall
 from a2a_gateway.identity.principal import Principal
 from a2a_gateway.identity.tokens import invalid_token, no_longer_valid
 from a2a_gateway.policy.vocabulary import AccessRequest
@@ -26,8 +28,7 @@ _TURN_SECONDS = 0.01  # A round of checks then lets other work run.
 _DECISION_SECONDS = 3  # A rule may read the time.
 
 
-@dataclass
-class AuthorizedCall:
+class AuthorizedCall(msgspec.Struct, eq=False):
     """A permitted call, with the principal and the revision under which it was last authorized."""
 
     call: Call
@@ -35,59 +36,75 @@ class AuthorizedCall:
     revision: Revision
     extras: Sequence[AccessRequest]
     """The optional permissions that the call was granted and is using."""
+    task: asyncio.Task[object]
     grant: ApprovalRow | None = None
     """The approval that the call has used up."""
-    at: float = field(default_factory=time.monotonic)
+    at: float = msgspec.field(default_factory=time.monotonic)
     has_emitted: bool = False
     """Whether an event was sent. A tool call becomes a stream with its first event."""
+    ends_at: float = math.inf
+    """When the call reaches the limit `stream_seconds`."""
+    refusal: Refusal | None = None
+    """Why the reauthorizer has cancelled the task, if it has."""
 
 
 @dataclass(frozen=True)
 class Reauthorizer:
-    """The reauthorizer checks open calls against the current policy and locks. It cancels those no longer permitted."""
+    """The reauthorizer checks open calls against the current policy, locks and `stream_seconds`, and cancels them."""
 
     _active_policy: ActivePolicy
     _authenticator: Authenticator
     _deny_list: DenyList
+    _stream_seconds: float
     ends_streams_at_expiry: bool
-    _rechecks: set[Callable[[], None]] = field(default_factory=set)
+    _running: set[AuthorizedCall] = field(default_factory=set)
 
-    @contextmanager
-    def watch(self, authorized: AuthorizedCall, deadline: asyncio.Timeout) -> Iterator[Callable[[], Awaitable[None]]]:
-        """Watch a running call. Once it is not permitted, cancel it through `deadline` and raise the refusal.
+    async def run(
+        self, authorized: AuthorizedCall, context: CallContext, exchange: Exchange
+    ) -> tuple[object, Refusal | None]:
+        """Perform a call for as long as it is permitted, and check once more at its end. Raises Refusal.
 
-        Yields the check to await before each event or response.
+        Returns its reply, and the refusal to send instead if the binding cannot carry that.
         """
-        refusals: list[Refusal] = []
-
-        def recheck() -> None:
-            if not (refusals or deadline.expired()) and (refusal := self._refusal_for(authorized)):
-                refusals.append(refusal)
-                deadline.reschedule(0)
-
-        async def recheck_now() -> None:
-            recheck()
-            if refusals:  # Wait to be cancelled: the call could catch a Refusal raised here, and go on.
-                await asyncio.Event().wait()
-
-        self._rechecks.add(recheck)
+        authorized.ends_at = time.monotonic() + self._stream_seconds
+        self._running.add(authorized)
         try:
-            yield recheck_now
+            reply = await authorized.call.perform(context)
+            withheld = await exchange.prepare_reply(reply)
         except asyncio.CancelledError:
-            if refusals and deadline.expired():
-                raise refusals[0] from None
-            raise
+            if not authorized.refusal:
+                raise
+            raise authorized.refusal from None
         finally:
-            self._rechecks.discard(recheck)
+            self._running.remove(authorized)
+            if authorized.refusal:
+                authorized.task.uncancel()
+        if refusal := authorized.refusal or self._refusal_for(authorized):
+            raise refusal
+        return reply, withheld
+
+    async def confirm(self, authorized: AuthorizedCall) -> None:
+        """Return only if a running call may send an event. It raises no Refusal, which the call could catch."""
+        if authorized.refusal or authorized not in self._running:
+            raise asyncio.CancelledError
+        if not self._recheck(authorized):
+            await asyncio.Event().wait()  # Until the cancellation arrives.
 
     async def recheck_all(self) -> None:
         turn_began = time.monotonic()
-        for recheck in list(self._rechecks):
+        for authorized in list(self._running):
             if time.monotonic() >= turn_began + _TURN_SECONDS:
                 await asyncio.sleep(0)
                 turn_began = time.monotonic()
-            if recheck in self._rechecks:
-                recheck()
+            if authorized in self._running and not authorized.refusal:
+                self._recheck(authorized)
+
+    def _recheck(self, authorized: AuthorizedCall) -> bool:
+        """Return whether the call may go on, and cancel its task if not."""
+        if refusal := self._refusal_for(authorized):
+            authorized.refusal = refusal
+            authorized.task.cancel()
+        return not refusal
 
     def _refusal_for(self, authorized: AuthorizedCall) -> Refusal | None:
         try:
@@ -101,21 +118,25 @@ class Reauthorizer:
 
     def _check(self, authorized: AuthorizedCall) -> None:
         """Raise Refusal if the call must end. Policy is asked only if its inputs changed or its decision is old."""
+        if (now := time.monotonic()) >= authorized.ends_at:
+            message = f"The call ran for longer than the limit stream_seconds ({self._stream_seconds:g})."
+            raise Refusal(Reason.UPSTREAM_TIMEOUT, message, cause="over stream_seconds")
         call, earlier, revision = authorized.call, authorized.principal, self._active_policy.revision
         if earlier.is_anonymous or not (isinstance(call, UpstreamCall) or call.is_read_only):
             return
         self._deny_list.require_current()
-        self._require_unexpired(authorized)
-        principal = self._authenticator.current_principal(earlier.identity, revision, earlier.expires_at)
-        if principal.request_context != earlier.request_context:  # A taint from its own response does not end a call.
-            principal = replace(principal, request_context=earlier.request_context)
+        if call.streams or authorized.has_emitted:
+            self._require_unexpired(authorized)
+        principal, has_changed = earlier, revision is not authorized.revision
+        if has_changed or not earlier.is_fixed:
+            principal = self._authenticator.current_principal(earlier.identity, revision, earlier.expires_at)
+            # A taint from its own response does not end a call.
+            principal = principal.given(**msgspec.structs.asdict(earlier.request_context))
+            has_changed = has_changed or _attributes(principal) != _attributes(earlier)
         self._deny_list.require_active(principal)
         if isinstance(call, UpstreamCall):
             call.recheck_upstream(revision)
-        has_changed = revision is not authorized.revision or (
-            principal is not earlier and _attributes(principal) != _attributes(earlier)
-        )
-        if has_changed or time.monotonic() >= authorized.at + _DECISION_SECONDS:
+        if has_changed or now >= authorized.at + _DECISION_SECONDS:
             if principal.project != earlier.project:
                 raise no_longer_valid("its project has changed")
             requests = call.access_requests_under(revision) if isinstance(call, UpstreamCall) else call.access_requests
@@ -136,8 +157,7 @@ class Reauthorizer:
         principal, streams = authorized.principal, authorized.call.streams
         own = principal.expires_at if self.ends_streams_at_expiry and streams else None
         external = principal.identity.subject.expires_at
-        has_expired = (own and clock.now() >= own) or (external and clock.system() >= external)
-        if has_expired and (streams or authorized.has_emitted):
+        if (own and clock.now() >= own) or (external and clock.system() >= external):
             raise invalid_token("The access token has expired.", "expired")
 
 

@@ -1,7 +1,6 @@
 """Limits on a caller's writes to the store: its quota, its byte rate, its share of the queue, and free disk space."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from a2a_gateway.config.limits import Limits
@@ -76,20 +75,20 @@ class WriteLimiter:
         return caller
 
 
-class WriteAdmission(AbstractAsyncContextManager[object]):
+class WriteAdmission:
     """One call's admission to the write queue. It waits before the call locks any key, so it delays nobody else."""
+
+    _caller, _rate, _size, _reserved, _pause = "", 0, 0, 0, 0.0
 
     def __init__(self, limiter: WriteLimiter, principal: Principal, bucket: str) -> None:
         """Raises Refusal if the disk is so full that only operators are served."""
         self._limiter, self._backlog = limiter, limiter.store.writer.backlog
-        self._caller, self._rate, self._size, self._reserved, self._pause = "", 0, 0, 0, 0.0
         self._is_admitted = principal.is_anonymous  # The audit log bounds anonymous records itself.
         if not principal.is_anonymous:
-            self._caller = self._limiter.begin(principal, bucket)
-            own_rate = principal.write_rate
-            self._rate = self._limiter.limits.write_bytes_per_second if own_rate is None else own_rate
+            self._caller, own_rate = limiter.begin(principal, bucket), principal.write_rate
+            self._rate = limiter.limits.write_bytes_per_second if own_rate is None else own_rate
 
-    async def __aexit__(self, *_: object) -> None:
+    def release(self) -> None:
         if self._reserved:
             self._backlog.release(self._caller, self._reserved)
 

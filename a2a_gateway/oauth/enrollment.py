@@ -52,7 +52,7 @@ class EnrollmentEndpoint:
         """Count a request against its address, before its body is read. Raises Refusal or OAuthError."""
         self._require_enabled()
         limit = self._settings.enrollment.requests_per_minute
-        if wait := await self._rate_limiter.spend(f"enrollments/{network_of(address)}", limit / 60, limit):
+        if wait := self._rate_limiter.spend(f"enrollments/{network_of(address)}", limit / 60, limit):
             raise rate_limited("requests_per_minute", limit, wait, "address")
         if (state := self._disk.space.state) != "ok":
             raise disk_full(state)

@@ -1,7 +1,6 @@
 """The counters behind the limits on rates and on concurrency."""
 
 import time
-from collections import Counter
 
 _ROUNDING_SECONDS = 1e-7
 
@@ -14,14 +13,15 @@ class RateLimiter:
 
     def __init__(self) -> None:
         self._paid_until: dict[str, float] = {}
-        self._slots: Counter[str] = Counter()
+        self._slots: dict[str, int] = {}
 
-    async def spend(self, bucket: str, rate: float, burst: float) -> float:
+    def spend(self, bucket: str, rate: float, burst: float) -> float:
         """Take one token from the bucket and return 0, or return the seconds until there is one to take."""
-        name = self.name_at(bucket, rate)
-        if (wait := self.debt(name) - (burst - 1) / rate) > _ROUNDING_SECONDS:
+        name, now = self.name_at(bucket, rate), time.monotonic()
+        paid_until = max(self._paid_until.get(name, now), now)
+        if (wait := paid_until - now - (burst - 1) / rate) > _ROUNDING_SECONDS:
             return wait
-        self.charge(name, 1 / rate)
+        self._paid_until[name] = paid_until + 1 / rate
         return 0
 
     @staticmethod
@@ -39,19 +39,25 @@ class RateLimiter:
     def _charge_from(self, moment: float, bucket: str, seconds: float) -> None:
         self._paid_until[bucket] = max(self._paid_until.get(bucket, moment), moment) + seconds
 
-    async def take_slot(self, pool: str, limit: int, *, is_shared: bool = False) -> bool:
-        if self._slots[pool] >= limit:
+    def take_slot(self, pool: str, limit: int) -> bool:
+        if (taken := self._slots.get(pool, 0)) >= limit:
             return False
-        self._slots[pool] += 1
+        self._slots[pool] = taken + 1
         return True
 
     def slots_taken(self, pool: str) -> int:
-        return self._slots[pool]
+        return self._slots.get(pool, 0)
 
-    async def free_slot(self, pool: str) -> None:
-        self._slots[pool] -= 1
-        if not self._slots[pool]:
-            del self._slots[pool]
+    def free_slot(self, pool: str) -> None:
+        if taken := self._slots.pop(pool) - 1:
+            self._slots[pool] = taken
+
+    async def take_shared_slot(self, pool: str, limit: int) -> bool:
+        """Take a slot of a pool that counts over all replicas."""
+        return self.take_slot(pool, limit)
+
+    async def free_shared_slot(self, pool: str) -> None:
+        self.free_slot(pool)
 
     async def drop_expired(self) -> None:
         now = time.monotonic()

@@ -1,4 +1,4 @@
-"""The rate limiter of a gateway that may have replicas: they tell each other what their callers have used."""
+"""The rate limiter of a gateway on PostgreSQL, whose replicas tell each other what their callers have used."""
 
 import asyncio
 import heapq
@@ -42,17 +42,21 @@ class SharedRateLimiter(RateLimiter):
     def _others(self) -> list[str]:
         return [each for each in self._replicas.members if each != self._replicas.id]
 
-    async def spend(self, bucket: str, rate: float, burst: float) -> float:
-        wait = await super().spend(bucket, rate, burst)
-        if wait and (others := len(self._replicas.members) - 1):
+    def spend(self, bucket: str, rate: float, burst: float) -> float:
+        name = self.name_at(bucket, rate)
+        if not (wait := super().spend(bucket, rate, burst)):
+            self._note_charge(name, 1 / rate)
+        elif others := len(self._replicas.members) - 1:
             # The others may have spent as much as this replica, and not said so yet. A retry must outwait that too.
-            name = self.name_at(bucket, rate)
             recent = [self._unreported, *(charges for number, charges in self._reports if number == self._number)]
             wait += others * sum(charges.get(name, 0) for charges in recent)
         return wait
 
     def charge(self, bucket: str, seconds: float) -> None:
         super().charge(bucket, seconds)
+        self._note_charge(bucket, seconds)
+
+    def _note_charge(self, bucket: str, seconds: float) -> None:
         if len(self._replicas.members) > 1:
             self._unreported[bucket] = self._unreported.get(bucket, 0) + seconds
 
@@ -70,27 +74,22 @@ class SharedRateLimiter(RateLimiter):
             found = await asyncio.gather(*(self._state.recall(f"rates/{other}") for other in others))
             self._read_up_to = {other: self._take_in(other, each) for other, each in zip(others, found, strict=True)}
 
-    async def take_slot(self, pool: str, limit: int, *, is_shared: bool = False) -> bool:
+    async def take_shared_slot(self, pool: str, limit: int) -> bool:
         """Count a shared pool over all replicas. Calls that open at the same moment on two of them may both get in."""
-        if not (is_shared and (others := self._others)):
-            if is_shared:
-                self._shared_pools.add(pool)
-            return await super().take_slot(pool, limit)
-        counts = await asyncio.gather(*(self._state.recall(f"slots/{other}/{pool}") for other in others))
-        if not await super().take_slot(pool, limit - sum(map(int, filter(None, counts)))):
+        counts = await asyncio.gather(*(self._state.recall(f"slots/{other}/{pool}") for other in self._others))
+        if not self.take_slot(pool, limit - sum(map(int, filter(None, counts)))):
             return False
         self._shared_pools.add(pool)
         try:
             await self._publish(pool)
         except BaseException:
-            await super().free_slot(pool)
+            self.free_slot(pool)
             raise
         return True
 
-    async def free_slot(self, pool: str) -> None:
-        await super().free_slot(pool)
-        if pool in self._shared_pools:
-            await self._publish(pool)
+    async def free_shared_slot(self, pool: str) -> None:
+        self.free_slot(pool)
+        await self._publish(pool)
 
     async def drop_expired(self) -> None:
         await super().drop_expired()

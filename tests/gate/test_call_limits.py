@@ -16,7 +16,7 @@ def test_another_caller_begins_before_the_rest_of_a_large_burst(burst, begun_fir
 
     async def call(uid):
         principal = SimpleNamespace(uid=uid, is_anonymous=False)
-        await call_limiter.call_slot(principal, RateBucket("calls")).take()
+        call_limiter.call_slot(principal, RateBucket("calls")).take()
         await call_limiter.wait_for_turn(principal, RateBucket("calls"))
         begun.append(uid)
 

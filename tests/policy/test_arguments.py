@@ -123,9 +123,9 @@ def test_a_running_call_is_decided_again_only_if_the_time_can_matter(scope, deci
     principal, request = request_for(revision, "read", sent={"path": [f"/docs/{n}" for n in range(100)]})
     call = Mock(UpstreamCall, streams=False, access_requests_under=lambda _: [request])
     authenticator = Mock(current_principal=lambda *_: principal)
-    reauthorizer = Reauthorizer(Mock(revision=revision), authenticator, Mock(), ends_streams_at_expiry=False)
+    reauthorizer = Reauthorizer(Mock(revision=revision), authenticator, Mock(), 60, ends_streams_at_expiry=False)
     with patch.object(revision.policy, "decide", wraps=revision.policy.decide) as decide:
-        reauthorizer._check(AuthorizedCall(call, principal, revision, (), at=-math.inf))
+        reauthorizer._check(AuthorizedCall(call, principal, revision, (), Mock(), at=-math.inf))
     assert decide.call_count == decisions
 
 

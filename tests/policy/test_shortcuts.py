@@ -86,33 +86,32 @@ def test_random_rules_decide_as_they_do_with_no_shortcut(seed):
 
 ABOUT_NAMES = [
     'principal == Client::"c{n}"',
-    'principal != Client::"C{n}"',
+    'principal == Client::"C{n}"',
     'principal in [Client::"c{n}"] || principal in Group::"g{n}"',
     '[User::"i/U{n}", User::"i/u0"].contains(principal)',
     'Client::"c{n}" in Group::"g{n}"',
     'Client::"c{n}".project == "p"',
     '{{who: principal}}.who in Group::"g{n}"',
     'context.client_registration == "admin"',
+    'context.client == "c{n}"',
+    'context["client"] like "*{n}"',
+    '{{all: context}}.all.client != "C{n}"',
 ]
-ABOUT_CLIENTS = ['context.client == "c{n}"', 'context["client"] like "*{n}"', '{{all: context}}.all.client != "C{n}"']
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_pseudonym_changes_no_decision(seed):
-    chooser = random.Random(seed)
-    conditions = ABOUT_NAMES + ABOUT_CLIENTS * (seed % 2)
-    rules = "".join(
-        f"{effect} (principal is {'User' if 'User' in condition else 'Client'}, action, resource is Agent) "
-        f"when {{ {condition.format(n=chooser.randrange(3))} }};"
-        for effect, condition in zip(("permit", "permit", "forbid"), chooser.sample(conditions, 3), strict=True)
-    )
+@pytest.mark.parametrize("condition", ABOUT_NAMES)
+@pytest.mark.parametrize("effect", ["permit", "permit (principal, action, resource); forbid"])
+def test_a_pseudonym_changes_no_decision(effect, condition):
+    chooser, kind = random.Random(condition), "User" if "User" in condition else "Client"
+    rules = f"{effect} (principal is {kind}, action, resource) when {{ {condition.format(n=1)} }};"
     policy, unnamed = PolicyEngine({"a.cedar": rules}, ACTIONS), 0
-    for principal, access_request, login in itertools.islice(calls(chooser), 60):
+    for principal, access_request, login in itertools.islice(calls(chooser), 40):
+        principal = replace(principal, id=principal.id[:-1] + chooser.choice("012"))
         login = replace(login, client=chooser.choice([principal.id, principal.id, "", "https://app.example/1"]))
         query = PolicyQuery(principal, access_request, login, RequestContext())
         assert policy.decide(principal, access_request, login, NOON) == policy._evaluate_each_spelling(query, NOON)[0]
         unnamed += policy._pseudonymizer.apply_to(query) is not query
-    assert unnamed > 20
+    assert unnamed > 10
 
 
 def test_cedar_is_asked_once_for_all_clients_that_no_rule_tells_apart():

@@ -71,10 +71,10 @@ class MetadataDocumentCache:
             # The narrowest limits are first, so that one address's refused requests use up nothing that is shared.
             if address is not None:
                 await slots.enter_async_context(self._slot(network_of(address), max(1, open_fetches // 4)))
-                await self._spend("fetches_per_minute_per_address", network_of(address), "address")
+                self._spend("fetches_per_minute_per_address", network_of(address), "address")
             await slots.enter_async_context(self._slot("all", open_fetches))
-            await self._spend("fetches_per_minute_per_host", host_of(url), "app's host")
-            await self._spend("fetches_per_minute", "all", "gateway")
+            self._spend("fetches_per_minute_per_host", host_of(url), "app's host")
+            self._spend("fetches_per_minute", "all", "gateway")
             with counted_against(CallerShare(self._kind)):
                 yield
 
@@ -98,7 +98,7 @@ class MetadataDocumentCache:
     def _slot(self, pool: str, limit: int) -> ConcurrencySlot:
         return ConcurrencySlot(self._rates, f"open_fetches/{self._kind}/{pool}", "open_fetches", limit)
 
-    async def _spend(self, limit_name: str, bucket: str, who: str) -> None:
+    def _spend(self, limit_name: str, bucket: str, who: str) -> None:
         limit: int = getattr(self._settings, limit_name)
-        if wait := await self._rates.spend(f"{limit_name}/{self._kind}/{bucket}", limit / 60, limit):
+        if wait := self._rates.spend(f"{limit_name}/{self._kind}/{bucket}", limit / 60, limit):
             raise rate_limited(limit_name, limit, wait, who)

@@ -103,7 +103,7 @@ def test_a_caller_has_its_whole_rate_on_one_replica_and_no_more_on_two(shared):
         async def served(caller, route):
             count = 0
             for limiter in route:
-                count += not await limiter.spend(caller, rate=0.001, burst=6)
+                count += not limiter.spend(caller, rate=0.001, burst=6)
                 for each in (limiter, *limiters):
                     await each.exchange_reports()
             return count
