@@ -14,7 +14,13 @@ from a2a_gateway._lib.text import quoted
 
 DEFAULT_DEPTH = 64
 
+_NATIVE_BYTES = (
+    64 * 1024
+)  # msgspec keeps the interpreter's lock until it is done, so larger content would stall the loop.
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b":[{"))
+_CONTAINERS = (dict, list)
 _STRING_OR_SEPARATOR = re.compile(r'"[^"]*+"?|([,\[{])')
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -46,6 +52,28 @@ def loads(
     constants_as_text: bool = False,
 ) -> Any:
     """Parse strict JSON. With `constants_as_text`, NaN and Infinity are read as those strings. Raises JsonError."""
+    # Each value takes at least a byte, so content that is no longer than the limit is within it.
+    if (
+        isinstance(content, bytes)
+        and len(content) <= _NATIVE_BYTES
+        and (max_values is None or len(content) <= max_values)
+    ):
+        try:
+            value = msgspec.json.decode(content)
+            encoded, marks = msgspec.json.encode(value), content.translate(None, _ALL_BUT_MARKS)
+            # msgspec drops a repeated key's member, and with it a colon. Only an escaped colon could make up for that.
+            is_whole = encoded == content or (
+                encoded.translate(None, _ALL_BUT_MARKS) == marks and not _ESCAPED_COLON.search(content)
+            )
+            if is_whole and (len(marks) - marks.count(b":") <= max_depth or not _is_deeper(value, max_depth)):
+                return value
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            pass
+    return _loads_or_explain(content, max_depth, max_values, constants_as_text)
+
+
+def _loads_or_explain(content: bytes | str, max_depth: int, max_values: int | None, constants_as_text: bool) -> Any:
+    """Parse whatever msgspec could not show to be strict. This reader alone refuses content, and says why."""
     too_deep = functools.partial(JsonOverLimit, f"it nests deeper than {max_depth} levels", "json_depth", max_depth)
     try:
         text = content if isinstance(content, str) else content.decode().removeprefix("\ufeff")
@@ -89,13 +117,13 @@ def _has_more_values(text: str, most: int) -> bool:
 
 
 def _is_deeper(value: Any, max_depth: int) -> bool:
-    containers = [value] if isinstance(value, dict | list) else []
+    containers = [value] if isinstance(value, _CONTAINERS) else []
     for _ in range(max_depth):
         containers = [
             child
             for container in containers
             for child in (container.values() if isinstance(container, dict) else container)
-            if isinstance(child, dict | list)
+            if isinstance(child, _CONTAINERS)
         ]
     return bool(containers)
 

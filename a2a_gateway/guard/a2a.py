@@ -2,17 +2,25 @@
 
 import msgspec
 
+from a2a_gateway.guard.a2a_prefilter import (
+    MetadataHolder,
+    is_plain_chunk,
+    is_plain_message,
+    is_plain_send,
+    is_plain_task,
+)
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import EXTENSION, OriginLabel, is_reserved
 from a2a_gateway.guard.parts import PartsInspector
 from a2a_gateway.protocol import model
 
 _MAX_OPEN_ARTIFACTS = 64
-
-_Holder = model.Event | model.Artifact | model.SendMessageRequest | model.CancelTaskRequest
+_PAUSED_STATES = model.TERMINAL_STATES | model.INTERRUPTED_STATES
 
 
 def check_request(inspection: ContentInspection, request: model.Request) -> None:
+    if isinstance(request, model.SendMessageRequest) and is_plain_send(inspection, request):
+        return
     if isinstance(request, model.SendMessageRequest | model.CancelTaskRequest):
         _check_metadata(inspection, request, "")
     if webhook := model.webhook_in(request):
@@ -46,50 +54,69 @@ class TaskEventInspector:
 
     def check(self, inspection: ContentInspection, event: model.Event) -> list[model.TaskArtifactUpdateEvent]:
         """Check an event in place. Return events with held-back content, which must be delivered before it."""
-        status = model.status_of(event)
-        pauses = status is not None and status.state in model.TERMINAL_STATES | model.INTERRUPTED_STATES
-        released = self.finish(inspection) if pauses or isinstance(event, model.Task | model.Message) else []
-        if isinstance(event, model.Message):
-            _check_from_agent(inspection, event, "", PartsInspector())
-            return released
-        inspection.check_ids([model.task_id_of(event), event.context_id], "")
-        _check_metadata(inspection, event, "")
-        if status and status.message:
-            _check_from_agent(inspection, status.message, "/status/message", self._status)
-        if isinstance(event, model.Task):
-            for number, message in enumerate(event.history):
-                _check_message(inspection, message, f"/history/{number}", PartsInspector())
-            for number, artifact in enumerate(event.artifacts):
-                _check_artifact(inspection, artifact, where := f"/artifacts/{number}")
-                # A subscriber gets an artifact's beginning here, and its end in chunks.
-                inspector = self._begin(event.id, event.context_id, artifact.artifact_id)
-                artifact.parts = inspector.feed(inspection, artifact.parts, f"{where}/parts")
         if isinstance(event, model.TaskArtifactUpdateEvent):
-            released += self._check_chunk(inspection, event)
+            return self._check_chunk(inspection, event)
+        goes_on = isinstance(event, model.TaskStatusUpdateEvent) and event.status.state not in _PAUSED_STATES
+        released = self.finish(inspection) if self._open and not goes_on else []
+        if not isinstance(event, model.Message):
+            self._check_task(inspection, event)
+        elif not is_plain_message(inspection, event):
+            _check_from_agent(inspection, event, "", PartsInspector())
         return released
 
     def finish(self, inspection: ContentInspection) -> list[model.TaskArtifactUpdateEvent]:
         """Return events with all the content that is still held back."""
         return [event for name in self._open for event in self._release(inspection, name)]
 
+    def _check_task(self, inspection: ContentInspection, event: model.Task | model.TaskStatusUpdateEvent) -> None:
+        # A subscriber gets an artifact's beginning here and its end in chunks, so each artifact is begun.
+        if (behind := self._status.behind) is not None and is_plain_task(inspection, event, behind):
+            if event.status.message:
+                self._status.skip(event.status.message.parts)
+            if isinstance(event, model.Task):
+                for artifact in event.artifacts:
+                    self._begin(event.id, event.context_id, artifact.artifact_id).skip(artifact.parts)
+            return
+        inspection.check_ids([model.task_id_of(event), event.context_id], "")
+        _check_metadata(inspection, event, "")
+        if event.status.message:
+            _check_from_agent(inspection, event.status.message, "/status/message", self._status)
+        if isinstance(event, model.Task):
+            for number, message in enumerate(event.history):
+                _check_message(inspection, message, f"/history/{number}", PartsInspector())
+            for number, artifact in enumerate(event.artifacts):
+                _check_artifact(inspection, artifact, where := f"/artifacts/{number}")
+                inspector = self._begin(event.id, event.context_id, artifact.artifact_id)
+                artifact.parts = inspector.feed(inspection, artifact.parts, f"{where}/parts")
+
     def _check_chunk(
         self, inspection: ContentInspection, event: model.TaskArtifactUpdateEvent
     ) -> list[model.TaskArtifactUpdateEvent]:
         artifact, released = event.artifact, []
-        _check_artifact(inspection, artifact, "/artifact")
-        name = artifact.artifact_id
-        if name not in self._open and len(self._open) >= _MAX_OPEN_ARTIFACTS:
-            released += self._release(inspection, oldest := next(iter(self._open)))
-            del self._open[oldest]
-        if name in self._open and not event.append:
-            released += self._release(inspection, name)
+        name, hold_back = artifact.artifact_id, self._hold_back and not event.last_chunk
         is_appended = name in self._open and event.append
-        inspector = self._open[name][0] if is_appended else self._begin(event.task_id, event.context_id, name)
-        hold_back = self._hold_back and not event.last_chunk
-        artifact.parts = inspector.feed(
-            inspection, artifact.parts, "/artifact/parts", hold_back=hold_back, continues=event.append
-        )
-        event.append = _appends(inspector) and event.append
+        behind = self._open[name][0].behind if is_appended else ""
+        is_plain = behind is not None and is_plain_chunk(inspection, event, behind, hold_back)
+        if not is_plain:
+            inspection.check_ids([event.task_id, event.context_id], "")
+            _check_metadata(inspection, event, "")
+            _check_artifact(inspection, artifact, "/artifact")
+        if is_appended:
+            inspector = self._open[name][0]
+        else:
+            if name in self._open:
+                released = self._release(inspection, name)
+            elif len(self._open) >= _MAX_OPEN_ARTIFACTS:
+                released = self._release(inspection, oldest := next(iter(self._open)))
+                del self._open[oldest]
+            inspector = self._begin(event.task_id, event.context_id, name)
+        if is_plain:
+            inspector.skip(artifact.parts)
+        else:
+            artifact.parts = inspector.feed(
+                inspection, artifact.parts, "/artifact/parts", hold_back=hold_back, continues=event.append
+            )
+            event.append = _appends(inspector) and event.append
         return released
 
     def _begin(self, task_id: str, context_id: str, name: str) -> PartsInspector:
@@ -100,6 +127,8 @@ class TaskEventInspector:
 
     def _release(self, inspection: ContentInspection, name: str) -> list[model.TaskArtifactUpdateEvent]:
         inspector, template = self._open[name]
+        if inspector.behind is not None:
+            return []
         parts = inspector.flush(inspection, "/artifact/parts")
         artifact = model.Artifact(name, parts)
         return (
@@ -148,7 +177,7 @@ def _check_artifact(inspection: ContentInspection, artifact: model.Artifact, whe
     artifact.extensions = _extensions(inspection, artifact.extensions, where)
 
 
-def _check_metadata(inspection: ContentInspection, holder: _Holder, where: str) -> None:
+def _check_metadata(inspection: ContentInspection, holder: MetadataHolder, where: str) -> None:
     if holder.metadata:
         holder.metadata = inspection.check_metadata(holder.metadata, f"{where}/metadata")
 

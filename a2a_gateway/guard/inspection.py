@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from a2a_gateway.config.guard import Check, Checks, Mode
@@ -11,7 +12,7 @@ from a2a_gateway.guard import redaction_markers
 from a2a_gateway.guard.checks import hidden_text
 from a2a_gateway.guard.findings import MAX_MATCHES, SEPARATOR, Blocked, Finding, FindingAction, TextMatch
 from a2a_gateway.guard.origin_label import without_labels
-from a2a_gateway.guard.prefilter import is_plain
+from a2a_gateway.guard.prefilter import is_plain, text_of
 from a2a_gateway.guard.text_scanner import Located, TextScanner
 
 _MAX_FINDINGS = 16
@@ -28,11 +29,19 @@ class ContentInspection:
     withholds anything else. With no direction, as for a card or a library user, it cleans every string.
     """
 
-    def __init__(self, checks: Checks, own_hosts: Collection[str] = (), media_types: Collection[str] = ()) -> None:
-        self.checks, self.hosts, self.media_types = checks, [*checks.hosts, *own_hosts], media_types
+    _marked = _suspect_values = 0
+
+    def __init__(
+        self,
+        checks: Checks,
+        own_hosts: Collection[str] = (),
+        media_types: Collection[str] = (),
+        direction: Literal["request", "reply"] | None = None,
+        tag: str = "",
+    ) -> None:
+        self.checks, self._own_hosts, self.media_types = checks, own_hosts, media_types
+        self.direction, self._tag = direction, tag
         self.findings: list[Finding] = []
-        self.direction: Literal["request", "reply"] | None = None
-        self._tag, self._marked, self._suspect_values = "", 0, 0
 
     @classmethod
     def of_request(
@@ -42,17 +51,21 @@ class ContentInspection:
 
         Given the markers' `tag`, also refuse a marker that is sent back.
         """
-        inspection = cls(checks, own_hosts, media_types)
-        inspection.direction, inspection._tag = "request", tag
-        return inspection
+        return cls(checks, own_hosts, media_types, "request", tag)
 
     @classmethod
     def of_reply(
         cls, checks: Checks, tag: str, own_hosts: Collection[str] = (), media_types: Collection[str] = ()
     ) -> Self:
-        inspection = cls(checks, own_hosts, media_types)
-        inspection.direction, inspection._tag = "reply", tag
-        return inspection
+        return cls(checks, own_hosts, media_types, "reply", tag)
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return [*self.checks.hosts, *self._own_hosts]
+
+    def is_plain(self, text: str, hold_back: bool = False) -> bool:
+        """Return True if the prefilter shows that the text has no finding and no returned marker."""
+        return is_plain(text, hold_back) and not self._is_returned(text)
 
     def mode(self, check: Check, kind: str) -> Mode:
         mode = self.checks.mode(check, kind)
@@ -102,8 +115,8 @@ class ContentInspection:
             line = text.count("\n", 0, text.index(self._tag)) + 1 if "\n" in text else 0
             self.note("secrets", redaction_markers.RETURNED, where, "block", line=line)
 
-    def scanner(self) -> TextScanner:
-        return TextScanner(self.checks, self.hosts, self._replacement)
+    def scanner(self, behind: str = "") -> TextScanner:
+        return TextScanner(self.checks, self.hosts, self._replacement, behind)
 
     def clean_text(
         self, pieces: Sequence[str], places: Sequence[str], scanner: TextScanner | None = None, **how: bool
@@ -120,6 +133,8 @@ class ContentInspection:
 
     def check_json(self, value: Any, where: str) -> Finding | None:
         """Return the finding for which this JSON value must be withheld whole, if there is one."""
+        if not value or self.is_plain(text_of(value)):
+            return None
         return self._checked(value, where, "withheld")[1]
 
     def check_members(self, members: dict[str, Any], where: str) -> dict[str, Any]:

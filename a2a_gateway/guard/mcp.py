@@ -10,6 +10,7 @@ from a2a_gateway.guard.checks import files
 from a2a_gateway.guard.file_scanner import check_file
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection
+from a2a_gateway.guard.prefilter import MAX_CHARACTERS
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.mcp_resources import ReadResult
 from a2a_gateway.protocol.model import standard_base64
@@ -23,7 +24,8 @@ _RESOURCE_NAME = re.compile(
 
 def check_result(inspection: ContentInspection, result: mcp.ToolResult) -> None:
     """Check a tool's result in place. Raises ValueError for bytes that are not base64."""
-    result.content = checked_blocks(inspection, result.content, "/content/{}")
+    if not _is_plain_prose(inspection, result.content):
+        result.content = checked_blocks(inspection, result.content, "/content/{}")
     structured = result.structured_content
     if structured is not msgspec.UNSET and (finding := inspection.check_json(structured, "/structuredContent")):
         result.structured_content = msgspec.UNSET
@@ -72,8 +74,22 @@ def checked_ask(inspection: ContentInspection, params: mcp.Json) -> mcp.Json:
 
 
 def checked_meta(inspection: ContentInspection, meta: mcp.Json | None, where: str) -> mcp.Json | None:
+    if not meta:
+        return None
     checked = inspection.check_metadata(meta, f"{where}/_meta") or {}
     return {key: value for key, value in checked.items() if not key.startswith(mcp.PROTOCOL)} or None
+
+
+def _is_plain_prose(inspection: ContentInspection, blocks: list[mcp.Block]) -> bool:
+    """Return True if the blocks are nothing but text, in which the prefilter shows that no check can find anything."""
+    prose = ""
+    for block in blocks:
+        if not isinstance(block, mcp.TextContent) or block.meta is not None or block.annotations:
+            return False
+        if len(prose) + len(block.text) > MAX_CHARACTERS:
+            return False
+        prose += block.text
+    return inspection.is_plain(prose)
 
 
 def _checked(inspection: ContentInspection, block: mcp.Block, where: str) -> mcp.Block:

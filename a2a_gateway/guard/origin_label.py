@@ -26,7 +26,11 @@ class OriginLabel(msgspec.Struct, frozen=True, rename="camel"):
 
     def as_json(self) -> dict[str, Any]:
         members: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return {name: member for name, member in members.items() if member is not None}
+        if self.signer is None:
+            del members["signer"]
+        if self.decision_id is None:
+            del members["decisionId"]
+        return members
 
 
 GATEWAY_ORIGIN = OriginLabel('Agent::"store"', None, "verified", (), None)

@@ -9,17 +9,22 @@ from a2a_gateway.guard.checks import files
 from a2a_gateway.guard.file_scanner import UTF_8, FileScanner, encoding_of
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import ContentInspection
+from a2a_gateway.guard.text_scanner import LOOK_BACK
 from a2a_gateway.protocol.model import Part, standard_base64
 
-_PROSE_TYPES = ("", "text", "text/plain", "text/markdown")
+PROSE_TYPES = ("", "text", "text/plain", "text/markdown")
 _SNIFFED_CHARACTERS = 4096
 
 
 class _ProseRun:
     """A prose run is a series of adjacent text parts, in which findings are redacted."""
 
-    def __init__(self, inspection: ContentInspection) -> None:
-        self._scanner = inspection.scanner()
+    def __init__(self, inspection: ContentInspection, behind: str = "") -> None:
+        self._scanner = inspection.scanner(behind)
+
+    @property
+    def behind(self) -> str | None:
+        return None if self._scanner.held else self._scanner.behind
 
     def continues_with(self, part: Part, *, is_appended: bool) -> bool:
         return _is_prose(part)
@@ -42,6 +47,8 @@ class _ProseRun:
 
 class _FileRun:
     """A file run is the parts of one file, as bytes or as text. The file is delivered whole or withheld."""
+
+    behind = None
 
     def __init__(self, inspection: ContentInspection, first: Part) -> None:
         self._template = _with_content(msgspec.structs.replace(first, metadata=None), b"")
@@ -99,10 +106,18 @@ class _FileRun:
 class PartsInspector:
     """A parts inspector checks the parts of one message or artifact, across all the events that they arrive in."""
 
-    def __init__(self) -> None:
-        self._run: _ProseRun | _FileRun | None = None
-        self.is_retracted = False
-        """Set when a file is withheld after its first chunks were delivered. The caller acts on it and clears it."""
+    _run: _ProseRun | _FileRun | None = None
+    behind: str | None = ""
+    """The end of the prose that the next part may continue. It is None while text is held back, or a file is open."""
+    is_retracted = False
+    """Set when a file is withheld after its first chunks were delivered. The caller acts on it and clears it."""
+
+    def skip(self, parts: list[Part]) -> None:
+        """Take note of parts that the prefilter has found plain, together with `behind`."""
+        prose = self.behind or ""
+        for part in parts:
+            prose = "" if part.text is None else prose + part.text
+        self._run, self.behind = None, prose[-LOOK_BACK:]
 
     def feed(
         self,
@@ -117,6 +132,9 @@ class PartsInspector:
 
         With `hold_back`, the last part's end may wait for the next call, or for `flush`.
         """
+        if self.behind and not self._run:
+            self._run = _ProseRun(inspection, self.behind)
+        self.behind = None  # It stays so if a check raises, since the run may have moved on.
         parts, start = _each_checked(inspection, parts, where), 0
         taken: list[Part] = []
         while start < len(parts):
@@ -135,7 +153,10 @@ class PartsInspector:
             else:
                 taken.append(_checked_link_or_data(inspection, first, f"{where}/{start}"))
             start = end
-        return taken if hold_back else taken + self.flush(inspection, where)
+        if not hold_back:
+            taken += self.flush(inspection, where)
+        self.behind = self._run.behind if self._run else ""
+        return taken
 
     def flush(self, inspection: ContentInspection, where: str) -> list[Part]:
         """Return the parts that are still held back."""
@@ -155,7 +176,7 @@ def _run_for(inspection: ContentInspection, part: Part) -> _ProseRun | _FileRun 
 
 def _is_prose(part: Part) -> bool:
     """Return whether a part is prose. Text with a file name, or of a type such as JSON or source code, is a file."""
-    return part.text is not None and not part.filename and files.essence_of(part.media_type) in _PROSE_TYPES
+    return part.text is not None and not part.filename and files.essence_of(part.media_type) in PROSE_TYPES
 
 
 def _head_of(part: Part) -> bytes:

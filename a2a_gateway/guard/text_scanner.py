@@ -12,7 +12,7 @@ from a2a_gateway.guard.findings import MAX_MATCHES, Blocked, Finding, TextMatch
 from a2a_gateway.guard.prefilter import is_plain
 
 MAX_HELD = 16 * 1024  # This is longer than a private key or a JWT.
-_LOOK_BACK = 1024
+LOOK_BACK = 1024
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CHANGING_MODES = ("redact", "block")
 
@@ -54,9 +54,9 @@ class TextScanner:
     start of a match.
     """
 
-    def __init__(self, checks: Checks, hosts: Collection[str], replacement: Replacement) -> None:
+    def __init__(self, checks: Checks, hosts: Collection[str], replacement: Replacement, behind: str = "") -> None:
         self._checks, self._hosts, self._replacement = checks, hosts, replacement
-        self._behind = self.held = ""
+        self.behind, self.held = behind, ""
 
     def feed(
         self, pieces: Sequence[str], between: str = "", *, hold_back: bool = False, continues: bool = False
@@ -66,17 +66,17 @@ class TextScanner:
         `hold_back` says that more will come. `continues` says that the first piece is known to continue the last one
         fed.
         """
-        taken, behind = [self.held + pieces[0], *pieces[1:]], self._behind
+        taken, behind = [self.held + pieces[0], *pieces[1:]], self.behind
         text = behind + between.join(taken)
-        if not hold_back and is_plain(text):
-            self._behind, self.held = text[-_LOOK_BACK:], ""
+        if is_plain(text, hold_back):
+            self.behind, self.held = text[-LOOK_BACK:], ""
             return taken, []
         starts = list(itertools.accumulate((len(piece) + len(between) for piece in taken[:-1]), initial=len(behind)))
         # re2 accepts only valid UTF-8, so each surrogate is replaced by one character.
         seen = text if text.isascii() else _SURROGATE.sub("\ufffd", text)
         end, matches = self._matches(seen, starts, hold_back=hold_back, continues=continues)
         taken[-1] = taken[-1][: end - starts[-1]]
-        self._behind = hidden_text.cut_off(text[end - _LOOK_BACK : end]) if end > _LOOK_BACK else text[:end]
+        self.behind = hidden_text.cut_off(text[end - LOOK_BACK : end]) if end > LOOK_BACK else text[:end]
         self.held = text[end:]
         located = [(max(0, bisect.bisect(starts, match.start) - 1), match) for match in matches]
         found = [(number, match._replace(start=max(0, match.start - starts[number]))) for number, match in located]

@@ -13,6 +13,7 @@ from a2a_gateway.protocol.pattern_errors import in_plain_words
 
 T = TypeVar("T")
 _Normalise = Callable[[Any], Any]
+_NOT_NULL = str | bool | int | float | list[Any] | dict[Any, Any]
 
 
 class MalformedMessage(ValueError):
@@ -33,11 +34,41 @@ class MalformedMessage(ValueError):
 
 
 def decode(value: Any, struct_type: type[T]) -> T:
+    annotation: Any = struct_type
     try:
-        return msgspec.convert(_normaliser(typing.cast(Any, struct_type))(value), struct_type)
+        msgspec.convert(value, _normal_form(annotation))
+    except msgspec.ValidationError:
+        value = _normaliser(annotation)(value)
+    try:
+        return msgspec.convert(value, struct_type)
     except msgspec.ValidationError as error:
         text = in_plain_words(str(error), struct_type)
         raise MalformedMessage(text if len(text) < 300 else f"{text[:150]}...{text[-150:]}") from None
+
+
+class _OtherSpelling:
+    """The type of a field under its other name. No JSON value has this type."""
+
+
+@functools.cache
+def _normal_form(annotation: Any) -> Any:
+    """Return a type that fits only values which `_normaliser` would leave unchanged, so that it need not walk them."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Annotated, typing.Union, types.UnionType):
+        return _normal_form(arguments[0])
+    if origin is list:
+        return types.GenericAlias(list, _normal_form(arguments[0]))
+    if origin is typing.Literal:
+        return str
+    if annotation is int:
+        return int
+    if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct):
+        forms: dict[str, Any] = {}
+        for field in msgspec.structs.fields(annotation):
+            forms[field.name] = _OtherSpelling
+            forms[field.encode_name] = _normal_form(field.type)
+        return msgspec.defstruct(annotation.__name__, [(name, form, None) for name, form in forms.items()])
+    return _NOT_NULL
 
 
 @functools.cache

@@ -47,19 +47,22 @@ class JsonRpcCodec(BindingCodec):
         return operation, self._request_from(operation, {} if params is None else params)
 
     def write_reply(self, operation: A2aOperation, reply: model.Reply) -> bytes:
-        return self._envelope(result=self.dialect.write_reply(operation, reply))
+        result = self.dialect.write_reply(operation, reply)
+        return msgspec.json.encode({"jsonrpc": "2.0", "id": self._id, "result": result})
 
     def write_refusal(self, refusal: Refusal, decision_id: str) -> tuple[int, bytes]:
         code, data = refusal.reason.rpc_code, details_of(refusal, decision_id)
         error = {"code": code, "message": message_with_reason(refusal), "data": data}
-        return http_status(refusal.reason), self._envelope(error=error)
+        return http_status(refusal.reason), msgspec.json.encode({"jsonrpc": "2.0", "id": self._id, "error": error})
 
     def write_refusal_event(self, body: bytes) -> bytes:
         return sse.write_event(body)
 
     def write_request(self, operation: A2aOperation, request: model.Request, request_id: str) -> A2aHttpRequest:
         self._id, method = request_id, operation.legacy_method if self.is_legacy else operation.name
-        return A2aHttpRequest("POST", body=self._envelope(method=method, params=self.dialect.write_request(request)))
+        params = self.dialect.write_request(request) if self.dialect.requests else request
+        envelope = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+        return A2aHttpRequest("POST", body=msgspec.json.encode(envelope))
 
     def read_result(self, operation: A2aOperation, status: int, body: bytes) -> Any:
         envelope = self._result_json(operation, body)
@@ -87,6 +90,3 @@ class JsonRpcCodec(BindingCodec):
         hint = f" It is A2A 0.3's name for {_LEGACY_METHODS[method].name}." if method in _LEGACY_METHODS else ""
         message = f"{quoted(method)} is not a method.{hint or did_you_mean(method, known)}"
         raise Refusal(Reason.METHOD_NOT_FOUND, message)
-
-    def _envelope(self, **members: object) -> bytes:
-        return msgspec.json.encode({"jsonrpc": "2.0", "id": self._id, **members})

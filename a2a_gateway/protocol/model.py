@@ -306,7 +306,7 @@ class SendMessageResponse(Model):
 
     @property
     def payload(self) -> Event:
-        return next(filter(None, msgspec.structs.astuple(self)))  # type: ignore[no-any-return]
+        return self.task or self.message  # type: ignore[return-value]
 
 
 class StreamResponse(SendMessageResponse):
@@ -314,6 +314,10 @@ class StreamResponse(SendMessageResponse):
 
     status_update: TaskStatusUpdateEvent | None = None
     artifact_update: TaskArtifactUpdateEvent | None = None
+
+    @property
+    def payload(self) -> Event:
+        return self.artifact_update or self.status_update or self.task or self.message  # type: ignore[return-value]
 
 
 class FinalStreamResponse(StreamResponse):
@@ -355,6 +359,8 @@ FIELD_NAMES = frozenset({"jsonrpc", "result", "error", "kind", "file", "final"})
     StreamResponse.__struct_encode_fields__, *(struct.__struct_encode_fields__ for struct in Model.__subclasses__())
 )
 """The protocol's own keys, which an error may name without quoting the sender."""
+_WITH_STATUS = (Task, TaskStatusUpdateEvent)
+_WITH_TASK_AS_ID = (GetTaskRequest, CancelTaskRequest, SubscribeToTaskRequest)
 
 
 def payload_of(reply: Task | SendMessageResponse) -> Event:
@@ -362,7 +368,7 @@ def payload_of(reply: Task | SendMessageResponse) -> Event:
 
 
 def status_of(event: Event) -> TaskStatus | None:
-    return event.status if isinstance(event, Task | TaskStatusUpdateEvent) else None
+    return event.status if isinstance(event, _WITH_STATUS) else None
 
 
 def ends_stream(reply: SendMessageResponse) -> bool:
@@ -374,7 +380,7 @@ def task_named_by(request: Request) -> str:
     """Return the id of the task that a request acts on, or "" if there is none yet."""
     if isinstance(request, SendMessageRequest):
         return request.message.task_id
-    if isinstance(request, GetTaskRequest | CancelTaskRequest | SubscribeToTaskRequest):
+    if isinstance(request, _WITH_TASK_AS_ID):
         return request.id
     return "" if isinstance(request, ListTasksRequest | GetExtendedAgentCardRequest) else request.task_id
 

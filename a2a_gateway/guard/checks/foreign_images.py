@@ -16,7 +16,8 @@ from a2a_gateway.guard.findings import ScanBudget, TextMatch
 # Parsers disagree on where an unusual label or tag ends, so it counts as an image if a foreign URL follows.
 # No pattern here reads past the next opener, which keeps the time linear.
 _PLAIN_LABEL = r"[^\x00\[\]`\\<]*"
-_TAG = "(?i:<(?:img|image|source|video|input))"
+_TAG_NAMES = "img|image|source|video|input"
+_TAG = f"(?i:<(?:{_TAG_NAMES}))"
 _SOURCE_NAME = "(?i:src|srcset|href|poster)"
 _TARGET = r"\]\([\s>]*+(?:<(?P<bracketed>[^\x00<>\n]*+)|(?P<bare>(?>(?:[^\x00\s)\]]++|\](?!\())*)(?=(?P<cut>\]?))))"
 _SPACE = r" \t\n\f\r"  # These are HTML's space characters, which are fewer than Python's.
@@ -31,10 +32,14 @@ _HTML = re.compile(rf"{_TAG}(?=[\s/])")
 _PLAIN_TAG, _EACH_ATTRIBUTE = re.compile(rf"(?>(?:{_ATTRIBUTE})*)[\s/]*+(?:>|\Z)"), re.compile(_ATTRIBUTE)
 _ANY_SOURCE = re.compile(rf"""{_SOURCE_NAME}\s*+=(?=\s*+["']?([^\x00=]*+))""")
 _TEXT_END = re.compile(r"\x00|\Z")
-_UNFINISHED = re2.compile(
+# Python's patterns take the dotless and the dotted I for an "i" in any case, and RE2's do not.
+PATTERN = r"!\[|(?i:<(?:" + _TAG_NAMES.replace("i", "[i\u0130\u0131]") + "))"
+"""The pattern for the prefilter. Text that does not match it has no image."""
+UNFINISHED_PATTERN = (
     rf"(?:!|!\[{_PLAIN_LABEL}(?:\](?:\([\s>]*(?:<[^>\n]*|[^\s)]*)|\[[^\]]*)?|[\[`\\<](?:[^\n]|\n[^\n])*\n?)?"
     rf"""|\]:\s*\S*|<[A-Za-z]{{0,6}}|{_TAG}(?:"[^"]*"|'[^']*'|[^>])*(?:"[^"]*|'[^']*)?)$"""
 )
+_UNFINISHED = re2.compile(UNFINISHED_PATTERN)
 
 
 def is_allowed(url: str, hosts: Collection[str]) -> bool:
@@ -50,10 +55,6 @@ def web_host_of(url: str) -> str:
         return ""
     is_plain = parts.scheme in ("http", "https") and re.fullmatch(r"[\w.:\[\]-]+", parts.netloc, re.ASCII)
     return (parts.hostname or "") if is_plain else ""
-
-
-def may_be_in(text: str) -> bool:
-    return "![" in text or ("<" in text and _HTML.search(text) is not None)
 
 
 def find(text: str, hosts: Collection[str]) -> Iterator[TextMatch]:

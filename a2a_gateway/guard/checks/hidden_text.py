@@ -43,7 +43,9 @@ _SHORT_COMMAND = re.compile(
 )
 _PADDING = re.compile("([\ufe0f\ufeff\u200b-\u200f])\\1*")
 _FLAG_OR_TAGS = re.compile(f"{FLAG}|(?P<tags>[\U000e0000-\U000e007f]{{2}})")
-_ANY = re.compile(f"[\x1b\x9b\U000e0000-\U000e007f{_INVISIBLE}{DIRECTION_CONTROLS}]")
+PATTERN = f"[\x1b\x9b\U000e0000-\U000e007f{_INVISIBLE}{DIRECTION_CONTROLS}]"
+"""The pattern for the prefilter. Text without one of these characters hides nothing."""
+_ANY = re.compile(PATTERN)
 _OVERRIDES, _OPENS_RIGHT_TO_LEFT, _POP = "\u202d\u202e", "\u202b\u2067", "\u202c"
 # Forcing left-to-right text to stay so, as phones do with a number, reorders nothing.
 _LEFT_TO_RIGHT = f"\u202d[^\x00\n{RIGHT_TO_LEFT}{DIRECTION_CONTROLS}]"

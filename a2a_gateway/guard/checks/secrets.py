@@ -67,7 +67,8 @@ _UNFINISHED_FORMS = (
     f"(?:{_AWS_SETTING}|{_AZURE_SETTING})({_BASE64}*)",
     f"{_USER}({_AFTER_USER}*(?:@{_AFTER_AN_AT}*)*)",
 )
-_UNFINISHED = re2.compile(f"(?:{'|'.join(_UNFINISHED_FORMS)})$")
+UNFINISHED_PATTERN = f"(?:{'|'.join(_UNFINISHED_FORMS)})$"
+_UNFINISHED = re2.compile(UNFINISHED_PATTERN)
 _NO_PASSWORD = re.compile(
     r"(?i:(my|your|some|the|proxy|db)?[_-]?(pass(word|wd)?|pwd?|secret|token|key)|[*x.]+|x-oauth-basic|redacted)|.{1,3}"
     r"|([{<\[]|\$[{(]).*|\$([A-Z0-9_]+|[a-z_]+)|%(s|\(\w+\)s)"  # These are variables.
