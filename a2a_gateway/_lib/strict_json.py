@@ -14,9 +14,8 @@ from a2a_gateway._lib.text import quoted
 
 DEFAULT_DEPTH = 64
 
-_NATIVE_BYTES = (
-    64 * 1024
-)  # msgspec keeps the interpreter's lock until it is done, so larger content would stall the loop.
+# msgspec keeps the interpreter's lock until it is done, so a thread that gave it more would stall the event loop.
+_NATIVE_BYTES = 64 * 1024
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b":[{"))
 _CONTAINERS = (dict, list)
 _STRING_OR_SEPARATOR = re.compile(r'"[^"]*+"?|([,\[{])')

@@ -1,4 +1,7 @@
-"""This module runs the guard on A2A requests and events, changing them in place, and adds the origin label."""
+"""This module runs the guard on A2A requests and events, changing them in place, and adds the origin label.
+
+A field that is checked here must also be gathered in `a2a_prefilter.py`, or its check will be skipped.
+"""
 
 import msgspec
 
