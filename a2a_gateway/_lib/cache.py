@@ -18,10 +18,9 @@ class LruCache(Generic[K, V]):
         self._values: OrderedDict[K, V] = OrderedDict()
 
     def get(self, key: K) -> V | None:
-        try:
-            with self._lock:
-                self._values.move_to_end(key)
-                return self._values[key]
+        try:  # Each step is atomic, since no key is hashed or compared by Python code.
+            self._values.move_to_end(key)
+            return self._values[key]
         except KeyError:
             return None
 

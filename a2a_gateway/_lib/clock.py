@@ -26,7 +26,7 @@ PAUSE_SECONDS = 86_400
 
 _SLEW_RATE = 0.99
 _READING_SECONDS = 0.0001
-_EXTRAPOLATED_SECONDS = 0.01  # `now` is then at most 0.1 ms behind a full reading.
+_RECENT_SECONDS = 0.01  # Going on from a reading this old, `now` is at most 0.1 ms behind a full reading.
 _STEPS_KEPT = 16
 # These go on while the machine sleeps, which time.monotonic does not. Only Linux has the first.
 _MONOTONIC = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -87,6 +87,7 @@ class GatewayClock:
                 self.unreported_steps.clear()
             # A slow answer says little about the time, and so changes nothing unless it proves the offset wrong.
             self.database_offset = min(max(self.database_offset, least), most)
+        self.read()  # `now` goes on from the last reading, which must show a step of the database's clock.
 
     def follow_frame(self, written_at: float, *, is_alone: bool) -> None:
         """Be no earlier than the journal's newest frame. The first call must come before any use of the clock."""
@@ -221,11 +222,8 @@ def now() -> float:
         return time.time()
     last = own._last
     passed = read_monotonic() - last.monotonic
-    if 0 <= passed < _EXTRAPOLATED_SECONDS:
-        offset = own.database_offset
-        step = (time.time() - passed if offset is None else last.monotonic + offset) - last.system
-        if abs(step) < _EXTRAPOLATED_SECONDS:
-            return last.now + passed * _SLEW_RATE
+    if passed < _RECENT_SECONDS and (own.database_offset or abs(time.time() - last.system) < _RECENT_SECONDS):
+        return last.now + passed * _SLEW_RATE
     return own.read().now
 
 

@@ -1,6 +1,6 @@
 """JWS (RFC 7515), verified against pinned keys only. `jku`, `jwk`, `x5u` and `x5c` are never read."""
 
-from binascii import b2a_base64
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from joserfc.errors import JoseError
 from joserfc.jws import JWSRegistry
-from joserfc.util import urlsafe_b64decode
 
 from a2a_gateway._lib import strict_json
 from a2a_gateway._lib.text import quoted
@@ -17,7 +16,7 @@ from a2a_gateway.jose.keys import ALGORITHMS, PrivateKey, PublicKey
 
 CLOCK_SKEW_SECONDS = 30  # The leeway for times that another machine wrote into a JWT.
 MAX_JWT_CHARACTERS = 16 * 1024  # Room for a header that carries a certificate chain.
-_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+_URL_SAFE, _STANDARD = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 
 
 Members = Mapping[str, Any]
@@ -139,10 +138,14 @@ def _split(token: str) -> list[str]:
 
 
 def _decode(segment: str, what: str) -> bytes:
+    """Decode a segment. It must be the one spelling of its bytes, so that no token has a second form."""
     try:
-        return urlsafe_b64decode(segment.encode("ascii"))
+        content = a2b_base64((encoded := segment.encode("ascii")).translate(_STANDARD) + b"==")
+        if encode_segment(content) == encoded:
+            return content
     except ValueError:
-        raise SignatureError(f"its {what} is not base64url") from None
+        pass
+    raise SignatureError(f"its {what} is not base64url")
 
 
 def _decode_object(segment: str, what: str) -> dict[str, Any]:

@@ -54,7 +54,7 @@ class SystemClock:
 def _follow_when_frozen(path):
     with path.open("r+b") as file:
         shared, running = mmap.mmap(file.fileno(), _READING.size), clock._read_clocks
-    clock._EXTRAPOLATED_SECONDS = 0
+    clock._RECENT_SECONDS = 0
     clock._read_clocks = lambda: reading if any(reading := _READING.unpack_from(shared)) else running()
 
 

@@ -1,4 +1,5 @@
 import json
+import random
 
 import jwt
 import pytest
@@ -6,8 +7,9 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from joserfc.jwk import ECKey, RSAKey
+from joserfc.util import urlsafe_b64decode
 
-from a2a_gateway.jose.jws import SignatureError, sign_jwt, verify_jwt
+from a2a_gateway.jose.jws import SignatureError, _decode, sign_jwt, verify_jwt
 from a2a_gateway.jose.keys import KeyFormatError, load_private_key, load_public_keys
 
 KEY = ECKey.generate_key("P-256")
@@ -95,3 +97,17 @@ def test_another_library_verifies_what_an_ec_key_signs(curve):
     for number in range(12):
         claims = {"text": "ÿ?>" * number}
         assert jwt.decode(sign_jwt(claims, key, "JWT"), pair.public_key, [key.algorithm]) == claims
+
+
+def test_a_segment_is_base64url_exactly_if_joserfc_takes_it():
+    def outcome(decode, *arguments):
+        try:
+            return decode(*arguments)
+        except ValueError:
+            return None
+
+    chooser = random.Random(1)
+    texts = ["".join(chooser.choices("AQgw9-_" * 5 + "+/= \n.é", k=chooser.randrange(9))) for _ in range(3000)]
+    ours = [outcome(_decode, text, "payload") for text in texts]
+    assert ours == [outcome(urlsafe_b64decode, text.encode()) for text in texts]
+    assert 500 < ours.count(None) < 2500
