@@ -1,13 +1,15 @@
 """The audit log writes records, and reduces floods of refusals to counts."""
 
 import asyncio
-import hmac
 import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
+
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from a2a_gateway._lib.shares import share_lock
 from a2a_gateway.audit.indexing import AuditIndexer
@@ -26,6 +28,7 @@ T = TypeVar("T")
 SUMMARY_SECONDS = 60
 SUMMARY_POLL_SECONDS = 1  # While the journal fails, the summary is also what finds out that it works again.
 _SUMMARY_SERVICE = "audit summary"
+_DIGEST_PREFIX = "hmac-sha256:"
 
 
 class ContentDigest:
@@ -34,15 +37,18 @@ class ContentDigest:
     It is keyed, so that a reader of the log cannot confirm a guess at the content, and salted, so that no two match.
     """
 
-    def __init__(self, key: bytes, salt: str) -> None:
-        self._mac = hmac.new(key, salt.encode(), "sha256")
+    __slots__ = ("_mac",)
+
+    def __init__(self, keyed: HMAC, salt: str) -> None:
+        self._mac = keyed.copy()
+        self._mac.update(salt.encode())
 
     def add(self, json: bytes) -> None:
         self._mac.update(b"\n")
         self._mac.update(json)
 
     def __str__(self) -> str:
-        return "hmac-sha256:" + self._mac.hexdigest()
+        return _DIGEST_PREFIX + self._mac.copy().finalize().hex()
 
 
 class AuditLog:
@@ -56,7 +62,7 @@ class AuditLog:
         reserve_bytes: int,
         channels: ReplicaChannels | None = None,
     ) -> None:
-        self._store, self._digest_key = store, digest_key
+        self._store, self._keyed = store, HMAC(digest_key, SHA256())
         self._anonymous_allowance = limits.anonymous_records_per_minute
         self._reserve_bytes, self._has_room = reserve_bytes, True
         self._minute, self._anonymous_records = 0, 0
@@ -69,15 +75,23 @@ class AuditLog:
             channels.services[_SUMMARY_SERVICE] = self._write_summary_for
 
     def digest(self, salt: str) -> ContentDigest:
-        return ContentDigest(self._digest_key, salt)
+        return ContentDigest(self._keyed, salt)
+
+    def digest_of(self, salt: str, json: bytes) -> str:
+        """Return the text of a content digest to which only `json` is added."""
+        mac = self._keyed.copy()
+        mac.update(f"{salt}\n".encode())
+        mac.update(json)
+        return _DIGEST_PREFIX + mac.finalize().hex()
 
     def row(self, record: Record) -> AuditRow:
         """Return the row for a record that must become durable together with other rows."""
         return audit_row(record, self._store.epoch.id)
 
-    async def write(self, record: Record, *, admitted: bool = False) -> None:
-        """Return once the record is durable, or raise Refusal."""
-        await self._store.append(self.row(record), admitted=admitted)
+    def write(self, record: Record, *, admitted: bool = False) -> asyncio.Future[None]:
+        """Queue the record, and return a future that resolves once it is durable. Either may raise Refusal."""
+        store = self._store
+        return store.writer.append((audit_row(record, store.epoch.id),), admitted=admitted)
 
     async def read(self, work: Callable[[AuditReader], T]) -> T:
         """Write the pending summaries, and then run `work` in a thread with a reader of the whole log."""

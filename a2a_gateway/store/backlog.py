@@ -1,7 +1,6 @@
 """The write backlog counts each caller's queued bytes, so that one caller's flood makes only that caller wait."""
 
 import asyncio
-from collections import Counter
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -29,38 +28,37 @@ class WriteBacklog:
 
     def __init__(self, limit: int) -> None:
         self.limit, self.bytes, self.reserved_bytes = limit, 0, 0
-        self._queued = Counter[str]()
-        self._claimed = Counter[str]()
-        """Each caller's bytes that are queued or reserved."""
+        self._queued: dict[str, int] = {}
+        self._reserved: dict[str, int] = {}
+        """Each caller's part of `bytes`, and of `reserved_bytes`."""
         self._waiters: list[_Waiter] = []
 
     def is_full_for(self, caller: str) -> bool:
         """Whether to refuse this caller. The total leaves out the largest caller, who cannot fill it for others."""
         if self.bytes <= self.limit:
             return False
-        return self._queued[caller] > self.limit or self.bytes - _largest(self._queued) > self.limit
+        largest = max(self._queued.values(), default=0)
+        return self._queued.get(caller, 0) > self.limit or self.bytes - largest > self.limit
 
     def add(self, caller: str, weight: int) -> None:
         self.bytes += weight
         if caller:
-            self._queued[caller] += weight
-            self._claimed[caller] += weight
+            self._queued[caller] = self._queued.get(caller, 0) + weight
 
     def remove(self, caller: str, weight: int) -> None:
         """Stop counting rows that have left the queue. Call `admit_waiters` afterwards."""
         self.bytes -= weight
         if caller:
             adjust(self._queued, caller, -weight)
-            adjust(self._claimed, caller, -weight)
 
     def try_reserve(self, caller: str, size: int) -> bool:
-        if self._claimed[caller] > self.limit // 4:
+        if self._queued.get(caller, 0) + (reserved := self._reserved.get(caller, 0)) > self.limit // 4:
             return False
-        if size > SMALL_WRITE_BYTES and self.bytes + self.reserved_bytes - _largest(self._claimed) > self.limit // 2:
+        if size > SMALL_WRITE_BYTES and self.bytes + self.reserved_bytes - self._largest_claim() > self.limit // 2:
             return False
         if size:
             self.reserved_bytes += size
-            self._claimed[caller] += size
+            self._reserved[caller] = reserved + size
         return True
 
     async def reserve(self, caller: str, size: int) -> None:
@@ -79,8 +77,9 @@ class WriteBacklog:
 
     def release(self, caller: str, size: int) -> None:
         self.reserved_bytes -= size
-        adjust(self._claimed, caller, -size)
-        self.admit_waiters()
+        adjust(self._reserved, caller, -size)
+        if self._waiters:
+            self.admit_waiters()
 
     def admit_waiters(self) -> None:
         waiters, self._waiters = self._waiters, []
@@ -92,6 +91,7 @@ class WriteBacklog:
             else:
                 self._waiters.append(waiter)
 
-
-def _largest(by_caller: Counter[str]) -> int:
-    return max(by_caller.values(), default=0)
+    def _largest_claim(self) -> int:
+        """Return the most that one caller has queued and reserved."""
+        with_reserved = (size + self._queued.get(caller, 0) for caller, size in self._reserved.items())
+        return max((0, *self._queued.values(), *with_reserved))

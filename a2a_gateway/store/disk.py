@@ -10,8 +10,10 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from rich.filesize import decimal
 
@@ -44,7 +46,8 @@ _NOTICE_DAYS = 14
 _TRUSTED_SECONDS = 3600
 
 
-class DiskSpace(NamedTuple):
+@dataclass(frozen=True)
+class DiskSpace:
     """Disk space is the free space at one moment, and the reserve that must stay free.
 
     The reserve is the room for a purge plus three margins: one for the admin, one for deletes and one for other calls.
@@ -62,11 +65,11 @@ class DiskSpace(NamedTuple):
         """The space that writes must leave free."""
         return self.purge_bytes + 3 * self.margin_bytes + self.checkpoint_bytes
 
-    @property
+    @cached_property
     def writable_bytes(self) -> int:
         return self.free_bytes - self.reserve_bytes
 
-    @property
+    @cached_property
     def state(self) -> DiskState:
         if not self.margin_bytes or self.writable_bytes >= 0:
             return "ok"

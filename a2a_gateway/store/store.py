@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 from a2a_gateway._lib.shares import FairExecutor, share_lock
@@ -103,12 +104,16 @@ class Store:
         With `constant_time`, every key costs the same work, so that the time taken does not show which keys exist.
         Without `values`, a large value may have nothing but its length.
         """
-        unapplied = self.writer.newest_unapplied
-        found = {lookup: row for lookup in lookups if isinstance(row := unapplied.get(lookup), row_type)}
-        if wanted := [lookup for lookup in lookups if constant_time or lookup not in found]:
-            for row in await self.key_index.newest(row_type, wanted, constant_time=constant_time, values=values):
-                found.setdefault(row.lookup or b"", row)
-        return [found.get(lookup) for lookup in lookups]
+        unapplied: dict[bytes, Any] = self.writer.newest_unapplied
+        rows: list[R | None] = [*map(unapplied.get, lookups)]
+        wanted = lookups if constant_time else [*filterfalse(unapplied.__contains__, lookups)]
+        if not wanted:
+            return rows
+        stored = await self.key_index.newest(row_type, wanted, constant_time=constant_time, values=values)
+        if not stored:
+            return rows
+        found = {row.lookup: row for row in stored}
+        return [row or found.get(lookup) for row, lookup in zip(rows, lookups, strict=True)]
 
     async def select(self, row_type: type[R], clauses: str, parameters: Sequence[Any] = ()) -> list[R]:
         return await self.scan(lambda database: database.rows(row_type, clauses, parameters))

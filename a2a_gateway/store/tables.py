@@ -3,6 +3,7 @@
 import hashlib
 import typing
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import msgspec
@@ -27,11 +28,16 @@ class Row(msgspec.Struct, kw_only=True, gc=False):
     """Whether a key's rows are numbered from 1 in a column `version`, and are all kept."""
     EXPIRED: ClassVar[str] = ""
     """The SQL condition for the rows that retention drops; empty to keep all. `expiry_conditions` fills its fields."""
+    TABLE_AND_KEY: ClassVar[Any]
+    """Reads the table's name and the KEY's values from a row, in one native call."""
 
     position: int = -1
     """The row's number in its table, from 0 and without gaps. The store sets it."""
     lookup: bytes | None = None
     """KEY as one value of a fixed size, by which the key index finds the row."""
+
+    def __init_subclass__(cls) -> None:
+        cls.TABLE_AND_KEY = attrgetter("TABLE", *cls.KEY)
 
 
 def lookup_of(row_type: type[Row], *key: str) -> bytes:
@@ -40,15 +46,16 @@ def lookup_of(row_type: type[Row], *key: str) -> bytes:
 
 
 def lookup_for(row: Row) -> bytes:
-    return lookup_of(type(row), *[getattr(row, column) for column in row.KEY])
+    """Return what `lookup_of` gives for the row's own key."""
+    return hashlib.sha256(msgspec.json.encode(row.TABLE_AND_KEY(row))).digest()[:16]
 
 
 def number_rows(rows: Iterable[Row], positions: dict[str, int]) -> dict[str, int]:
     """Give each row its position, going on from `positions`, and return the positions after them."""
     positions = dict(positions)
     for row in rows:
-        row.position = positions.get(row.TABLE, 0)
-        positions[row.TABLE] = row.position + 1
+        row.position = position = positions.get(table := row.TABLE, 0)
+        positions[table] = position + 1
     return positions
 
 

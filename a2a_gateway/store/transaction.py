@@ -17,9 +17,14 @@ class KeyLocks:
     def __init__(self) -> None:
         self._waiting: dict[bytes, list[asyncio.Future[None]]] = {}
 
+    def try_acquire(self, key: bytes) -> bool:
+        if key in self._waiting:
+            return False
+        self._waiting[key] = []
+        return True
+
     async def acquire(self, key: bytes) -> None:
-        if key not in self._waiting:
-            self._waiting[key] = []
+        if self.try_acquire(key):
             return
         self._waiting[key].append(turn := asyncio.get_running_loop().create_future())
         try:
@@ -43,6 +48,8 @@ class KeyLocks:
 class Transaction:
     """A transaction collects rows that become durable together or not at all. It can be committed more than once."""
 
+    __slots__ = ("_deltas", "_held", "_locks", "_rows", "_writer", "payer", "requests", "written_bytes")
+
     def __init__(self, writer: StoreWriter, locks: KeyLocks) -> None:
         self._writer, self._locks = writer, locks
         self._rows: list[Row] = []
@@ -62,8 +69,9 @@ class Transaction:
 
     def abandon(self) -> None:
         """Drop what has not been committed."""
-        self._locks.release(self._held)
-        self._clear()
+        if self._held or self._rows or self._deltas:
+            self._locks.release(self._held)
+            self._clear()
 
     async def lock(self, lookups: Iterable[bytes]) -> None:
         """Hold these keys, against every replica, until the next commit is durable.
@@ -72,7 +80,8 @@ class Transaction:
         each kind of key to one of the two steps.
         """
         for key in (keys := sorted(set(lookups))):
-            await self._locks.acquire(key)
+            if not self._locks.try_acquire(key):
+                await self._locks.acquire(key)
             self._held.append(key)
         if keys and (request := self._writer.replicas.lock(keys)):
             self.requests.append(request)
@@ -99,8 +108,7 @@ class Transaction:
         """Raise Refusal if the rows would pass the payer's quota. The answer holds until the next await."""
         if not (self._deltas and self.payer):
             return None
-        self._writer.usage.require_quota(self._deltas, payer := self.payer())
-        return UsageChange(self._deltas, payer)
+        return self._writer.usage.charge(self._deltas, self.payer())
 
     async def commit(self, *, admitted: bool = True) -> None:
         if not self._rows:
@@ -120,5 +128,6 @@ class Transaction:
         self._rows, self._held, self._deltas, self.requests = [], [], {}, []
 
     def _landed(self, held: list[bytes], size: int) -> None:
-        self._locks.release(held)
+        if held:
+            self._locks.release(held)
         self.written_bytes += size

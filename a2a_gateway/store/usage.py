@@ -5,9 +5,11 @@ Rows that go straight to `Store.append` are not counted until the next recount.
 """
 
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
+
+import msgspec
 
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.store.tables import Row, pieces_table
@@ -34,7 +36,7 @@ class MeteredRow(Row, kw_only=True):
     def metered_bytes(self) -> int:
         if (value := getattr(self, self.LARGE)) is None:
             return 0
-        return VALUE_OVERHEAD_BYTES + len(value) + sum(len(getattr(self, column).encode()) for column in self.KEY)
+        return VALUE_OVERHEAD_BYTES + len(value) + len("".join(self.TABLE_AND_KEY(self)[1:]).encode())
 
     @classmethod
     def live_query(cls, now: float) -> str:
@@ -91,7 +93,7 @@ class AccountRow(Row, kw_only=True):
     """What the owner had when the store was upgraded to count it."""
 
 
-class QuotaHolder(NamedTuple):
+class QuotaHolder(msgspec.Struct, frozen=True):
     """A quota holder is the caller that makes a write, with its quota."""
 
     uid: str
@@ -101,11 +103,13 @@ class QuotaHolder(NamedTuple):
     """The quota in bytes, or 0 for no limit."""
 
 
-class UsageChange(NamedTuple):
+class UsageChange(msgspec.Struct, frozen=True):
     """A usage change is what one commit adds to the totals, or takes from them."""
 
     deltas: Deltas
     payer: QuotaHolder | None = None
+    growth: int = 0
+    """What the change adds to the payer's bytes, if it adds any."""
 
 
 class StorageTotals:
@@ -120,7 +124,7 @@ class StorageTotals:
         """The sum of `AccountRow.inherited_bytes`, by subject."""
         self._bytes: dict[str, dict[str, int]] = {}
         """The bytes by owner and table."""
-        self._pending = Counter[str]()
+        self._pending: dict[str, int] = {}
         """By subject, the growth that is on its way to the journal."""
 
     def of_owners(self) -> Iterator[tuple[str, Mapping[str, int]]]:
@@ -129,14 +133,18 @@ class StorageTotals:
     def subject_of(self, uid: str) -> str:
         return account.subject_uid if (account := self.accounts.get(uid)) else uid
 
-    def require_quota(self, deltas: Deltas, payer: QuotaHolder) -> None:
-        """Raise Refusal if the write grows past the quota. Bytes that are being freed count once that is durable."""
-        if not payer.quota or (growth := self._growth(deltas, payer)) <= 0:
-            return
-        used = self.by_subject[payer.subject_uid] + self._pending[payer.subject_uid]
+    def charge(self, deltas: Deltas, payer: QuotaHolder) -> UsageChange:
+        """Return the change, or raise Refusal if it grows past the quota. Freed bytes count once that is durable."""
+        growth = 0
+        for (uid, _), delta in deltas.items():
+            if uid == payer.uid or self.subject_of(uid) == payer.subject_uid:
+                growth += delta
+        if growth <= 0:
+            return UsageChange(deltas, payer)
+        used = self.by_subject.get(payer.subject_uid, 0) + self._pending.get(payer.subject_uid, 0)
         if self.subject_of(payer.uid) != payer.subject_uid:  # This write is what will link the two.
             used += self.by_subject[payer.uid]
-        if used + growth > payer.quota:
+        if 0 < payer.quota < used + growth:
             raise Refusal(
                 Reason.QUOTA_EXCEEDED,
                 f"The storage quota of {payer.name} is {payer.quota} bytes. It uses {used}, and this write needs "
@@ -144,30 +152,31 @@ class StorageTotals:
                 cause="over the storage quota",
                 metadata={"limit": "quota", "quota": str(payer.quota), "used": str(used), "needed": str(growth)},
             )
+        return UsageChange(deltas, payer, growth)
 
-    def hold(self, charge: UsageChange) -> int:
-        """Count a change's growth while it is queued, and return the amount to `release`."""
-        if not charge.payer or (growth := self._growth(charge.deltas, charge.payer)) <= 0:
-            return 0
-        self._pending[charge.payer.subject_uid] += growth
-        return growth
+    def hold(self, charge: UsageChange) -> None:
+        """Count a change's growth from when it is queued until `release`."""
+        if charge.payer:
+            adjust(self._pending, charge.payer.subject_uid, charge.growth)
 
-    def release(self, subject_uid: str, growth: int) -> None:
-        adjust(self._pending, subject_uid, -growth)
+    def release(self, charge: UsageChange) -> None:
+        if charge.payer:
+            adjust(self._pending, charge.payer.subject_uid, -charge.growth)
 
     def rows_for(self, charges: Iterable[UsageChange]) -> list[Row]:
         """Return the rows that one frame needs: one for each total that it changes, however many writes it has."""
-        sums, accounts = Counter[tuple[str, str]](), dict[str, Row]()
-        for deltas, payer in charges:
-            sums.update(deltas)
-            if payer and (account := self._changed_account(payer)):
-                accounts[payer.uid] = account
-        totals = (
+        sums, payers = defaultdict[tuple[str, str], int](int), dict[str, QuotaHolder]()
+        for charge in charges:
+            for owner_and_kind, delta in charge.deltas.items():
+                sums[owner_and_kind] += delta
+            if payer := charge.payer:
+                payers[payer.uid] = payer
+        totals = [
             UsageRow(uid=uid, kind=kind, bytes=max(0, self._bytes.get(uid, {}).get(kind, 0) + delta))
             for (uid, kind), delta in sums.items()
             if delta
-        )
-        return [*accounts.values(), *totals]
+        ]
+        return [*filter(None, map(self._changed_account, payers.values())), *totals]
 
     def load(self, accounts: Iterable[AccountRow], totals: Iterable[UsageRow]) -> None:
         """Take in the stored rows. What other replicas have appended since the start is here already, and newer."""
@@ -200,14 +209,10 @@ class StorageTotals:
         inherited = known.inherited_bytes if known else 0
         return AccountRow(uid=payer.uid, subject_uid=payer.subject_uid, name=payer.name, inherited_bytes=inherited)
 
-    def _growth(self, deltas: Deltas, payer: QuotaHolder) -> int:
-        return sum(
-            delta for (uid, _), delta in deltas.items() if uid == payer.uid or self.subject_of(uid) == payer.subject_uid
-        )
 
-
-def adjust(counts: Counter[str], name: str, delta: int) -> None:
+def adjust(counts: dict[str, int], name: str, delta: int) -> None:
     """Add `delta` to a count, and remove the count if it is then zero."""
-    counts[name] += delta
-    if not counts[name]:
-        del counts[name]
+    if count := counts.get(name, 0) + delta:
+        counts[name] = count
+    else:
+        counts.pop(name, None)

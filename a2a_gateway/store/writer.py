@@ -6,11 +6,13 @@ embedded_writer.py appends to the journal's files, and postgres/writer.py to a j
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import Context
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -27,8 +29,11 @@ log = logging.getLogger(__name__)
 
 ROW_OVERHEAD_BYTES = 256
 
+_rows_of, _charge_of, _weight_of = attrgetter("rows"), attrgetter("charge"), attrgetter("weight")
+_caller_and_weight_of, _lookup_of = attrgetter("caller", "weight"), attrgetter("lookup")
 
-class QueuedWrite(NamedTuple):
+
+class QueuedWrite(msgspec.Struct):
     """A queued write is one atomic group of rows that waits for the next frame."""
 
     rows: Sequence[Row]
@@ -37,22 +42,21 @@ class QueuedWrite(NamedTuple):
     afterwards: Callable[[int], None] | None
     caller: str
     charge: UsageChange | None
-    growth: int
     locks: Sequence[LockRequest]
     """The locks among replicas that the write depends on."""
 
 
-class UnappliedFrame(NamedTuple):
+class UnappliedFrame(msgspec.Struct):
     """An unapplied frame is durable in the journal, and stays in memory until DuckDB and the key index have it."""
 
     frame: JournalFrame
     keyed_rows: dict[bytes, Row]
     weight: int
-    weights: Counter[str]
-    """Each caller's part of `weight`."""
+    weights: list[tuple[str, int]]
+    """Each write's caller, and its part of `weight`."""
 
 
-class NumberedBatch(NamedTuple):
+class NumberedBatch(msgspec.Struct):
     """A numbered batch is the next frame, with what changes in memory once that frame is durable."""
 
     unapplied: UnappliedFrame
@@ -104,29 +108,33 @@ class StoreWriter(ABC):
         """
         if self._closed_because:
             raise unavailable(self._closed_because)
-        caller = WRITING_FOR.get()
-        if not admitted and self.backlog.is_full_for(caller):
+        caller, backlog = WRITING_FOR.get(), self.backlog
+        if not admitted and backlog.is_full_for(caller):
             raise Refusal(Reason.STORE_OVERLOADED, "The gateway's store is overloaded.", retry_after=1)
         for row in rows:
             if row.KEY:
                 row.lookup = lookup_for(row)
         weight = len(msgspec.msgpack.encode(rows)) + ROW_OVERHEAD_BYTES * len(rows)
-        self.backlog.add(caller, weight)
-        growth = self.usage.hold(charge) if charge else 0
-        write = QueuedWrite(rows, weight, self._loop.create_future(), afterwards, caller, charge, growth, locks)
-        self._enqueue(write)
-        return write.durable
+        backlog.add(caller, weight)
+        if charge:
+            self.usage.hold(charge)
+        durable = self._loop.create_future()
+        self._enqueue(QueuedWrite(rows, weight, durable, afterwards, caller, charge, locks))
+        return durable
 
     def forget(self, applied_sequence: int) -> None:
         """Drop the frames up to this one from memory, since DuckDB and the key index now answer for them."""
         applied = [batch for batch in self.unapplied if batch.frame.sequence <= applied_sequence]
         del self.unapplied[: len(applied)]
+        weights, newest = defaultdict[str, int](int), self.newest_unapplied
         for batch in applied:
-            for caller, weight in batch.weights.items():
-                self.backlog.remove(caller, weight)
+            for caller, weight in batch.weights:
+                weights[caller] += weight
             for lookup, row in batch.keyed_rows.items():
-                if self.newest_unapplied.get(lookup) is row:
-                    del self.newest_unapplied[lookup]
+                if newest.get(lookup) is row:
+                    del newest[lookup]
+        for caller, weight in weights.items():
+            self.backlog.remove(caller, weight)
         self.backlog.admit_waiters()
 
     def refuse_more(self, cause: str) -> None:
@@ -156,23 +164,26 @@ class StoreWriter(ABC):
 
     def _number(self, writes: Sequence[QueuedWrite]) -> NumberedBatch:
         # Totals are made here and not in `append`, because a total is right only if every earlier frame has landed.
-        totals = self.usage.rows_for(charges) if (charges := [u.charge for u in writes if u.charge]) else []
-        rows, weights = [row for write in writes for row in write.rows] + totals, Counter[str]()
-        for write in writes:
-            weights[write.caller] += write.weight
+        totals = self.usage.rows_for(charges) if (charges := [*filter(None, map(_charge_of, writes))]) else []
+        rows: list[Row] = [*chain.from_iterable(map(_rows_of, writes)), *totals]
         positions = number_rows(rows, self._positions)
         frame = JournalFrame.of(self._epoch, self.sequence + 1, rows, self._format)
-        keyed_rows = {row.lookup: row for row in rows if row.lookup}
-        return NumberedBatch(UnappliedFrame(frame, keyed_rows, weights.total(), weights), positions, totals)
+        keyed = [*filter(_lookup_of, rows)]
+        keyed_rows = dict(zip(map(_lookup_of, keyed), keyed, strict=True))
+        weight, weights = sum(map(_weight_of, writes)), [*map(_caller_and_weight_of, writes)]
+        return NumberedBatch(UnappliedFrame(frame, keyed_rows, weight, weights), positions, totals)
 
     def _note_durable(self, batch: NumberedBatch) -> None:
-        self.sequence, self._positions = batch.unapplied.frame.sequence, batch.positions
-        self.newest_unapplied |= batch.unapplied.keyed_rows
-        self.unapplied.append(batch.unapplied)
-        self.usage.apply(batch.totals)
-        for row in batch.unapplied.keyed_rows.values():
-            for note in self.trackers.get(row.TABLE, ()):
-                note(row)
+        unapplied, trackers = batch.unapplied, self.trackers
+        self.sequence, self._positions = unapplied.frame.sequence, batch.positions
+        self.newest_unapplied |= unapplied.keyed_rows
+        self.unapplied.append(unapplied)
+        if batch.totals:
+            self.usage.apply(batch.totals)
+        for row in unapplied.keyed_rows.values():
+            if row.TABLE in trackers:
+                for note in trackers[row.TABLE]:
+                    note(row)
         if self.backlog.bytes > self.backlog.limit // 8:
             self.on_backlog()
 
@@ -188,13 +199,14 @@ class StoreWriter(ABC):
             for write in writes:
                 self.backlog.remove(write.caller, write.weight)
             self.backlog.admit_waiters()
-        for rows, weight, durable, afterwards, _, charge, growth, locks in writes:
-            if charge and charge.payer and growth:
-                self.usage.release(charge.payer.subject_uid, growth)
-            for lock in locks:
+        for write in writes:
+            if write.charge:
+                self.usage.release(write.charge)
+            for lock in write.locks:
                 lock.release()
-            if afterwards:
-                afterwards(weight - ROW_OVERHEAD_BYTES * len(rows))
+            if write.afterwards:
+                write.afterwards(write.weight - ROW_OVERHEAD_BYTES * len(write.rows))
+            durable = write.durable
             if durable.cancelled():
                 continue
             if refusal:

@@ -29,14 +29,14 @@ def current_observation() -> "RequestObservation | None":
 class RequestObservation:
     """A context manager around one request. When the request ends, it counts, logs and traces the audit records."""
 
+    is_open = _is_logged = False
+    _decision: Record | None = None
+    _result: Record | None = None
+    _span: "OtelSpan | None" = None
+
     def __init__(self, telemetry: Telemetry, decision_id: str, trace: TraceContext | None) -> None:
         self.telemetry, self.decision_id, self.trace = telemetry, decision_id, trace
-        self.is_open = False
         self._began = time.perf_counter()
-        self._decision: Record | None = None
-        self._result: Record | None = None
-        self._span: OtelSpan | None = None
-        self._is_logged = False
 
     @property
     def trace_id(self) -> str | None:
@@ -69,7 +69,8 @@ class RequestObservation:
                 name, seconds = record.action or "request", time.perf_counter() - self._began
                 self._span = tracer.start(name, "server", self.trace, seconds)
                 self.trace = self._span.context or self.trace
-        self._decision, self.decision_id, record.trace_id = record, record.id, self.trace_id
+        self._decision, self.decision_id = record, record.id
+        record.trace_id = self.trace_id if self.trace else None
 
     def _count(self, seconds: float) -> None:
         """Update the metrics when the request ends."""
@@ -111,14 +112,14 @@ class GateObservation(RequestObservation):
 
     def __enter__(self) -> None:
         super().__enter__()
-        self.telemetry.metrics.open_calls.inc()
+        self.telemetry.metrics.open_calls += 1
 
     def note_permitted(self, *, streams: bool) -> None:
         """Count a durable decision now, since a stream's result may be an hour away."""
         self._count_decision()
         if streams:
             self._streams = True
-            self.telemetry.metrics.open_streams.inc()
+            self.telemetry.metrics.open_streams += 1
 
     def _count_decision(self) -> None:
         if self._decision and not self._is_counted:
@@ -127,14 +128,19 @@ class GateObservation(RequestObservation):
 
     def _count(self, seconds: float) -> None:
         metrics, decision, result = self.telemetry.metrics, self._decision, self._result
-        metrics.open_calls.dec()
+        metrics.open_calls -= 1
         if self._streams:
-            metrics.open_streams.dec()
-        self._count_decision()
-        if decision:
-            findings = [*decision.findings, *([f"{self.blocked_by}/ blocked"] if self.blocked_by else ())]
-            if result:
-                metrics.count_result(decision.action or "", result, seconds)
-                findings += result.details.get("findings", ())
-            if findings:
-                metrics.count_findings(findings)
+            metrics.open_streams -= 1
+        if decision is None:
+            return
+        if not self._is_counted:
+            self._count_decision()
+        findings = decision.findings
+        if result:
+            metrics.count_result(decision.action or "", result, seconds)
+            if "findings" in result.details:
+                findings = [*findings, *result.details["findings"]]
+        if self.blocked_by:
+            findings = [*findings, f"{self.blocked_by}/ blocked"]
+        if findings:
+            metrics.count_findings(findings)

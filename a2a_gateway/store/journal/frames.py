@@ -6,6 +6,7 @@ Each frame has its own checksums, with no chain between frames, so that a purge 
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +22,7 @@ HEADER_BYTES = _FIELDS.size + _CHECKSUM.size
 
 StoredRow = tuple[str, dict[str, Any]]
 _ROWS = msgspec.msgpack.Decoder(list[StoredRow])
+_table_of = attrgetter("TABLE")
 
 
 class JournalFrame(NamedTuple):
@@ -34,7 +36,8 @@ class JournalFrame(NamedTuple):
 
     @classmethod
     def of(cls, epoch: str, sequence: int, rows: Sequence[Row], format_version: int) -> "JournalFrame":
-        return cls(epoch, sequence, msgspec.msgpack.encode([(row.TABLE, row) for row in rows]), format_version)
+        payload = msgspec.msgpack.encode([*zip(map(_table_of, rows), rows, strict=True)])
+        return cls(epoch, sequence, payload, format_version)
 
     def rows(self) -> list[StoredRow]:
         return _ROWS.decode(self.payload)

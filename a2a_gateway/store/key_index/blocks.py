@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from a2a_gateway.store.key_index.checksums import KeyIndexDamaged, checked, with_checksum
+from a2a_gateway.store.key_index.inserts import insert_pairs
 
 # Larger blocks compress little better, and a read unpacks a whole one.
 _BLOCK_ROWS, _BLOCK_BYTES = 32, 8192
@@ -26,7 +27,7 @@ def write_rows(connection: sqlite3.Connection, salt: int, table: int, rows: Sequ
         block_id = table << _POSITION_BITS | next(reversed(block))
         content = zlib.compress(msgspec.msgpack.encode(block), wbits=_RAW_DEFLATE)
         blocks.append((block_id, with_checksum(content, salt ^ block_id)))
-    connection.executemany("INSERT INTO blocks VALUES (?, ?)", blocks)
+    insert_pairs(connection, "blocks", blocks)
 
 
 def read_row(connection: sqlite3.Connection, salt: int, table: int, position: int) -> list[Any]:

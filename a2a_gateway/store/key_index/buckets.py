@@ -17,6 +17,7 @@ from itertools import chain
 import msgspec
 
 from a2a_gateway.store.key_index.checksums import KeyIndexDamaged, checked, with_checksum
+from a2a_gateway.store.key_index.inserts import insert_pairs
 
 _LOOKUP_BYTES, _POSITION_BYTES = 16, 6
 _ENTRY_BYTES = _LOOKUP_BYTES + _POSITION_BYTES
@@ -25,7 +26,6 @@ _GROUP_BITS, _PARTITION_BITS = 12, 6  # Waiting entries are kept by group, so th
 _PARTITIONS = 1 << _PARTITION_BITS
 MERGE_EVERY = 16_384
 """New entries between two merges of a partition. A start replays the log of one round: about a million."""
-_ROWS_IN_A_STATEMENT = 400
 
 SCHEMA = """
 CREATE TABLE buckets (id INTEGER PRIMARY KEY, entries BLOB);
@@ -95,7 +95,8 @@ class HashBuckets:
         for bucket, entries in additions.items():
             # From the checksum in memory, so damage that is in the bucket already stays noticeable.
             checksums[bucket - buckets.start] = zlib.crc32(entries, self._checksums[bucket])
-        _append_to_buckets(connection, sorted(additions.items()))
+        appending = "ON CONFLICT (id) DO UPDATE SET entries = CAST(entries || excluded.entries AS BLOB)"
+        insert_pairs(connection, "buckets", sorted(additions.items()), appending)
         connection.execute("REPLACE INTO checksums VALUES (?, ?)", [partition, checksums.tobytes()])
         state.merged_to[partition], state.digests[partition] = state.log_end, zlib.crc32(checksums)
         state.merges, state.since_merge = state.merges + 1, state.since_merge - MERGE_EVERY
@@ -115,11 +116,18 @@ class HashBuckets:
     def positions(self, connection: sqlite3.Connection, lookup: bytes) -> list[int]:
         """Return the lookup's positions, oldest first."""
         bucket = self._bucket_of(lookup)
+        entries = bytes(self._waiting[bucket >> (_BUCKET_BITS - _GROUP_BITS)])
+        if bucket >> (_BUCKET_BITS - _PARTITION_BITS) < self._state.merges:  # No other partition has buckets yet.
+            entries = self._stored(connection, bucket) + entries
+        if lookup not in entries:
+            return []
+        return [int.from_bytes(entries[at + _LOOKUP_BYTES : at + _ENTRY_BYTES]) for at in _offsets(entries, lookup)]
+
+    def _stored(self, connection: sqlite3.Connection, bucket: int) -> bytes:
         [(stored,)] = connection.execute("SELECT entries FROM buckets WHERE id = ?", [bucket]).fetchall() or [(b"",)]
         if not isinstance(stored, bytes) or zlib.crc32(stored) != self._checksums[bucket]:
             raise KeyIndexDamaged("a bucket of keys is missing, damaged or out of date")
-        entries = stored + self._waiting[bucket >> (_BUCKET_BITS - _GROUP_BITS)]
-        return [int.from_bytes(entries[at + _LOOKUP_BYTES : at + _ENTRY_BYTES]) for at in _offsets(entries, lookup)]
+        return stored
 
     def _load_checksums(self, connection: sqlite3.Connection) -> None:
         stored = dict(connection.execute("SELECT partition, content FROM checksums").fetchall())
@@ -165,14 +173,3 @@ def _offsets(entries: bytes | bytearray, lookup: bytes) -> list[int]:
         if at % _ENTRY_BYTES == 0:
             offsets.append(at)
     return offsets
-
-
-def _append_to_buckets(connection: sqlite3.Connection, additions: list[tuple[int, bytes]]) -> None:
-    """Write many rows in each statement, because after each one this thread must wait for the interpreter's lock."""
-    for start in range(0, len(additions), _ROWS_IN_A_STATEMENT):
-        rows = additions[start : start + _ROWS_IN_A_STATEMENT]
-        connection.execute(
-            f"INSERT INTO buckets VALUES {', '.join(['(?, ?)'] * len(rows))} "
-            "ON CONFLICT (id) DO UPDATE SET entries = CAST(entries || excluded.entries AS BLOB)",
-            list(chain.from_iterable(rows)),
-        )

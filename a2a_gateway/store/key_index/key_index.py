@@ -66,7 +66,7 @@ class KeyIndex:
         rows = await self._ask(lambda file: file.newest(row_type, lookups, constant_time=constant_time), len(lookups))
         if rows is None:
             rows = await self._applier.read(lambda db: scan_newest(db, row_type, lookups), self._reads)
-        if row_type.LARGE and (cut := list(filter(lacks_value, rows))):
+        if rows and row_type.LARGE and (cut := list(filter(lacks_value, rows))):
             fetch = with_values if values else with_sizes
             whole = await self._applier.read(lambda database: fetch(database, cut), self._reads)
             return [row for row in rows if not lacks_value(row)] + whole

@@ -7,7 +7,6 @@ that it missed, numbers its rows again, and appends them in its next exchange.
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -107,7 +106,7 @@ class ReplicaWriter(StoreWriter):
         super().give_up(error)
 
     def _enqueue(self, write: QueuedWrite) -> None:
-        write = write._replace(locks=[lock.share() for lock in (*write.locks, *HELD_LOCKS.get()) if lock.is_in_use])
+        write.locks = [lock.share() for lock in (*write.locks, *HELD_LOCKS.get()) if lock.is_in_use]
         if self.failure:
             self._loop.call_soon(self._answer, [write], partial(unavailable, self.failure))
         else:
@@ -254,7 +253,7 @@ class ReplicaWriter(StoreWriter):
                 rows.append(msgspec.convert(columns, self._row_types[table]))
         weight = len(frame.payload) + ROW_OVERHEAD_BYTES * len(stored)
         keyed_rows = {row.lookup: row for row in rows if row.lookup}
-        unapplied = UnappliedFrame(frame, keyed_rows, weight, Counter({"": weight}))
+        unapplied = UnappliedFrame(frame, keyed_rows, weight, [("", weight)])
         return NumberedBatch(unapplied, positions, [row for row in rows if row.TABLE in _TOTALS]), rows
 
     def _room(self) -> int:

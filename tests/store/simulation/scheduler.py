@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from unittest import mock
 
 from a2a_gateway._lib.shares import FairExecutor
+from a2a_gateway.store.journal.thread import JournalThread
 
 _BEGINNING = 1_800_000_000
 _JOB_SECONDS = (0.001, 0.001, 0.01, 0.1, 0.7)  # The longest lets a DuckDB commit come in between.
@@ -34,7 +35,7 @@ class SimulatedLoop(asyncio.SelectorEventLoop):
                     future.set_exception(error)
 
         future, begins = Future(), self._now
-        if executor._max_workers == 1:  # One thread keeps its jobs in order.
+        if isinstance(executor, JournalThread) or executor._max_workers == 1:  # One thread keeps its jobs in order.
             begins = max(begins, self._busy_until.get(executor, 0))
         self._busy_until[executor] = ends = begins + self._random.choice(_JOB_SECONDS)
         self.call_at(ends, run)
@@ -61,6 +62,9 @@ def simulated_loop(random):
     replacements = [
         (ThreadPoolExecutor, "submit", lambda *arguments: loop.submit(*arguments)),
         (FairExecutor, "submit", lambda *arguments: loop.submit(*arguments)),
+        (JournalThread, "__init__", lambda _: None),
+        (JournalThread, "submit", lambda *arguments: loop.submit(*arguments)),
+        (JournalThread, "close", lambda _: None),
         (asyncio, "to_thread", to_simulated_thread),
         (time, "monotonic", loop.time),
         (time, "time", lambda: _BEGINNING + loop.time()),
