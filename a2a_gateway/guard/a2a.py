@@ -3,6 +3,8 @@
 A field that is checked here must also be gathered in `a2a_prefilter.py`, or its check will be skipped.
 """
 
+from typing import Any
+
 import msgspec
 
 from a2a_gateway.guard.a2a_prefilter import (
@@ -35,7 +37,12 @@ def check_request(inspection: ContentInspection, request: model.Request) -> None
 
 
 def label(holder: model.Event, origin: OriginLabel) -> None:
-    holder.metadata = (holder.metadata or {}) | {EXTENSION: origin.as_json()}
+    add_label(holder, origin.as_json())
+
+
+def add_label(holder: model.Event, members: dict[str, Any]) -> None:
+    """Add a label that is already JSON, which many events can share."""
+    holder.metadata = holder.metadata | {EXTENSION: members} if holder.metadata else {EXTENSION: members}
 
 
 def label_of(holder: model.Event) -> OriginLabel | None:

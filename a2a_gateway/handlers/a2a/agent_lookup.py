@@ -6,6 +6,7 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.deny_list import DenyList
 from a2a_gateway.upstream.a2a.admission import AgentRoute, RegisteredAgent
+from a2a_gateway.upstream.a2a.card_status import CardStatus
 from a2a_gateway.upstream.a2a.card_watcher import AgentTarget
 from a2a_gateway.upstream.a2a.registry import AgentRegistry
 
@@ -36,8 +37,7 @@ class AgentLookup:
 
     def require_still_trusted(self, agent: RegisteredAgent) -> None:
         """Refuse work in progress if the agent is locked or its card is rejected. An unreachable card passes."""
-        self._require_unlocked(agent)
-        if (status := self._registry.card_status(agent.name)).is_distrusted:
+        if (status := self._require_unlocked(agent)).is_distrusted:
             raise Refusal(Reason.CARD_NOT_VERIFIED, "The agent's card is no longer accepted.", cause=status.problem)
 
     def is_available(self, agent: RegisteredAgent) -> bool:
@@ -47,6 +47,8 @@ class AgentLookup:
             return False
         return self._registry.has_route(agent.name)
 
-    def _require_unlocked(self, agent: RegisteredAgent) -> None:
-        keys = self._registry.card_status(agent.name).lock_names
-        self._deny_list.require_unlocked((*agent.lock_names, *keys), "this agent")
+    def _require_unlocked(self, agent: RegisteredAgent) -> CardStatus:
+        """Refuse an agent that is locked, or whose card's signer is. Returns the status of that card."""
+        status = self._registry.card_status(agent.name)
+        self._deny_list.require_unlocked((*agent.lock_names, *status.lock_names), "this agent")
+        return status

@@ -6,7 +6,7 @@ import msgspec
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.content_inspection import inspect_refusal, note_findings, run_guard
-from a2a_gateway.guard.a2a import TaskEventInspector, label
+from a2a_gateway.guard.a2a import TaskEventInspector, add_label
 from a2a_gateway.guard.inspection import ContentInspection, taints
 from a2a_gateway.guard.origin_label import OriginLabel
 from a2a_gateway.identity.principal import Principal
@@ -15,7 +15,7 @@ from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.upstream.a2a.admission import AgentRoute, RegisteredAgent
 
 
-class AgentResponseFilter(msgspec.Struct, frozen=True):
+class AgentResponseFilter(msgspec.Struct):
     """The filter for one agent's responses to one caller. It inspects and labels them, and taints the receiver."""
 
     _taints: TaintTracker
@@ -27,14 +27,18 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
     _events: TaskEventInspector
     _details: dict[str, Any]
     _is_stream: bool = False
+    _plain_label: dict[str, Any] | None = None
+    """The label of a stream's events that have no finding and taint nobody, once there has been one."""
 
     async def inspect(self, event: model.Event, decision_id: str) -> list[model.TaskArtifactUpdateEvent]:
         """Inspect and label the event in place. Returns the held-back chunks that must be sent before it."""
         inspection = self._inspection()
         released = await run_guard(event, "reply", lambda: self._events.check(inspection, event))
-        origin = await self._record_and_taint(inspection, decision_id)
+        members = self._plain_label
+        if members is None or inspection.findings or self._is_agent_tainted():
+            members = self._label_for(await self._record_and_taint(inspection, decision_id))
         for each in (*released, event):
-            self._label(each, origin)
+            add_label(each, members)
         return released
 
     async def finish(self, decision_id: str) -> list[model.TaskArtifactUpdateEvent]:
@@ -42,7 +46,7 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
         inspection = self._inspection()
         released = await run_guard(None, "reply", lambda: self._events.finish(inspection))
         for each in released:
-            self._label(each, await self._record_and_taint(inspection, decision_id))
+            add_label(each, self._label_for(await self._record_and_taint(inspection, decision_id)))
         return released
 
     async def inspect_error(self, refusal: Refusal, decision_id: str) -> Refusal:
@@ -53,9 +57,18 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
             refusal.metadata["origin"] = msgspec.json.encode(origin.as_json()).decode()
         return cleaned
 
-    def _label(self, event: model.Event, origin: OriginLabel) -> None:
+    def _label_for(self, origin: OriginLabel) -> dict[str, Any]:
+        if not self._is_stream:
+            return origin.as_json()
         # Every stream of a task must carry the same events (A2A §3.5.2), and each stream has its own decision id.
-        label(event, msgspec.structs.replace(origin, decision_id=None) if self._is_stream else origin)
+        members = msgspec.structs.replace(origin, decision_id=None).as_json()
+        if not origin.findings and origin.trust != "untrusted":
+            self._plain_label = members
+        return members
+
+    def _is_agent_tainted(self) -> bool:
+        uid = self._agent.client_uid
+        return uid != "" and self._taints.spreads_until(uid) is not None
 
     def _inspection(self) -> ContentInspection:
         hosts, types = (self._route.internal_hosts, self._route.output_types) if self._route else ((), ())
@@ -65,7 +78,7 @@ class AgentResponseFilter(msgspec.Struct, frozen=True):
         """Record the findings, taint the receiver if that is due, and return the label for the content."""
         note_findings(self._details, inspection.findings)
         origin = self._agent.origin(self._route.card.kid if self._route else None, inspection.findings, decision_id)
-        if self._taints.spreads_until(self._agent.client_uid):
+        if self._is_agent_tainted():
             origin = msgspec.structs.replace(origin, trust="untrusted")
         if origin.findings or origin.trust == "untrusted":
             await taint_if_due(self._taints, self._receiver, self._agent, origin)
