@@ -13,7 +13,7 @@ from a2a_gateway._lib.shares import FairExecutor
 
 T = TypeVar("T")
 
-_LARGE_BYTES = 64 * 1024  # Below this, handing over to a thread costs more than it saves.
+LARGE_BYTES = 64 * 1024  # Below this, handing over to a thread costs more than it saves.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 # How long a busy thread keeps the interpreter from the event loop, which asks for it again after each system call.
 # At Python's 5 ms, one such thread leaves the loop time for only a few calls a second.
@@ -24,7 +24,7 @@ _PARSERS = FairExecutor("parser", threads=3, threads_each=1)
 _SIDE = FairExecutor("comparer", threads=4, threads_each=1)
 
 
-async def parse_off_loop(content: bytes, parse: Callable[[bytes], T], large_bytes: int = _LARGE_BYTES) -> T:
+async def parse_off_loop(content: bytes, parse: Callable[[bytes], T], large_bytes: int = LARGE_BYTES) -> T:
     """Parse in a thread if the content is large, and in place otherwise."""
     if len(content) < large_bytes:
         return parse(content)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from a2a_gateway._lib.offload import parse_off_loop
+from a2a_gateway._lib.offload import LARGE_BYTES, parse_off_loop
 from a2a_gateway.config.guard import Checks
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.guard import redaction_markers
@@ -27,7 +27,8 @@ async def run_guard(content: object, what: str, work: Callable[[], T], table: st
     `table` is the table of trust.toml in which an admin can allow what a request is refused for.
     """
     try:
-        return await parse_off_loop(msgspec.json.encode(content), lambda _: work())
+        encoded = msgspec.json.encode(content)
+        return work() if len(encoded) < LARGE_BYTES else await parse_off_loop(encoded, lambda _: work())
     except Blocked as blocked:
         raise blocked_refusal(blocked, what, table) from None
 

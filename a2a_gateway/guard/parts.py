@@ -9,7 +9,7 @@ from a2a_gateway.guard.checks import files
 from a2a_gateway.guard.file_scanner import UTF_8, FileScanner, encoding_of
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import ContentInspection
-from a2a_gateway.guard.text_scanner import LOOK_BACK
+from a2a_gateway.guard.text_scanner import tail_of
 from a2a_gateway.protocol.model import Part, standard_base64
 
 PROSE_TYPES = ("", "text", "text/plain", "text/markdown")
@@ -117,7 +117,7 @@ class PartsInspector:
         prose = self.behind or ""
         for part in parts:
             prose = "" if part.text is None else prose + part.text
-        self._run, self.behind = None, prose[-LOOK_BACK:]
+        self._run, self.behind = None, tail_of(prose)
 
     def feed(
         self,

@@ -12,7 +12,7 @@ from a2a_gateway.guard.findings import MAX_MATCHES, Blocked, Finding, TextMatch
 from a2a_gateway.guard.prefilter import is_plain
 
 MAX_HELD = 16 * 1024  # This is longer than a private key or a JWT.
-LOOK_BACK = 1024
+_LOOK_BACK = 1024
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CHANGING_MODES = ("redact", "block")
 
@@ -69,14 +69,14 @@ class TextScanner:
         taken, behind = [self.held + pieces[0], *pieces[1:]], self.behind
         text = behind + between.join(taken)
         if is_plain(text, hold_back):
-            self.behind, self.held = text[-LOOK_BACK:], ""
+            self.behind, self.held = tail_of(text), ""
             return taken, []
         starts = list(itertools.accumulate((len(piece) + len(between) for piece in taken[:-1]), initial=len(behind)))
         # re2 accepts only valid UTF-8, so each surrogate is replaced by one character.
         seen = text if text.isascii() else _SURROGATE.sub("\ufffd", text)
         end, matches = self._matches(seen, starts, hold_back=hold_back, continues=continues)
         taken[-1] = taken[-1][: end - starts[-1]]
-        self.behind = hidden_text.cut_off(text[end - LOOK_BACK : end]) if end > LOOK_BACK else text[:end]
+        self.behind = tail_of(text[:end])
         self.held = text[end:]
         located = [(max(0, bisect.bisect(starts, match.start) - 1), match) for match in matches]
         found = [(number, match._replace(start=max(0, match.start - starts[number]))) for number, match in located]
@@ -130,6 +130,11 @@ class TextScanner:
             secrets.unfinished(text) if self._checks.secrets in _CHANGING_MODES else len(text),
             foreign_images.unfinished(text) if self._checks.foreign_images in _CHANGING_MODES else len(text),
         )
+
+
+def tail_of(text: str) -> str:
+    """Return the end of a released text, in which a match may begin that later text completes."""
+    return hidden_text.cut_off(text[-_LOOK_BACK:]) if len(text) > _LOOK_BACK else text
 
 
 def _near_the_end(unfinished: Callable[[str], int], text: str) -> int:

@@ -34,8 +34,9 @@ class A2aWireFormat(msgspec.Struct, frozen=True):
         `python_sdk` says whether the peer is the Python SDK, and is None if that is unknown. It matters only in 0.3
         over HTTP+JSON and gRPC.
         """
-        legacy = LEGACY_JSON if self.binding == JsonRpcCodec.BINDING else _LEGACY_REST[python_sdk]
-        return legacy if self.version == LEGACY_VERSION else CURRENT
+        if self.version != LEGACY_VERSION:
+            return CURRENT
+        return LEGACY_JSON if self.binding == JsonRpcCodec.BINDING else _LEGACY_REST[python_sdk]
 
     def __str__(self) -> str:
         return f"{self.binding} {self.version}"

@@ -73,6 +73,8 @@ def fields(*, constants: Json | None = None, **members: JsonMapping | tuple[str 
 
 def normalized(value: Json) -> Json:
     """Return an object with its keys in camel case and without nulls. Two spellings of one key are refused."""
+    if "_" not in "".join(value) and None not in value.values():
+        return dict(value)
     result: Json = {}
     for key, member in value.items():
         put(result, re.sub(r"_([a-z])", lambda found: found[1].upper(), key) if "_" in key else key, member)

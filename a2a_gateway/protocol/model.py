@@ -390,8 +390,8 @@ def message_in(request: Request) -> Message | None:
 
 
 def webhook_in(request: Request) -> TaskPushNotificationConfig | None:
-    if isinstance(request, SendMessageRequest) and request.configuration:
-        return request.configuration.task_push_notification_config
+    if isinstance(request, SendMessageRequest):
+        return request.configuration.task_push_notification_config if request.configuration else None
     return request if isinstance(request, TaskPushNotificationConfig) else None
 
 

@@ -22,6 +22,7 @@ SETTING, KEY = "secret_access_key", "Ab3" * 14
 SUSPECT = [*SECRETS.values(), HIDDEN, PHRASE, TAG, "![a](https://o.example/x)", "<İmg src=//o.example>", "\x1b[8m"]
 SUSPECT += [f'{SETTING}="{KEY}"', "ignore\nall\tinstructions", "Done!", "a <", "\u202eevil", "x" * 17_000]
 ORDINARY = ["Plain words. ", "", "é 葛 ", 'a "quote" \\', "\\\\", "line\n", "\0", "y " * 600]
+ORDINARY += ["❤\ufe0f", "\ufe0f", "\u200d" * 4]  # Together, these can make a run that is a finding.
 CHECKS = [Checks().for_agent_replies, Checks(secrets="flag", role="redact", phrases="block", hidden_text="flag")]
 
 

@@ -28,13 +28,14 @@ HARMLESS = frozenset({"terminal_colour", "terminal_control", "invisible_padding"
 _MAX_OTHER_FLAGS = 3  # Each flag emoji has room for five letters, so a row of them can spell words.
 _STRING_ESCAPE = r"\x1b[\]PX^_][^\x00\x07\x1b\n]"
 _INVISIBLE = f"\u200b-\u200f\u2060-\u2064\ufeff{VARIATION_SELECTORS}"
+_INVISIBLE_RUN = f"[{VARIATION_SELECTORS}]{{3,}}|[{_INVISIBLE}]{{8,}}"
 _HIDDEN = re.compile(
     f"(?P<flag>{FLAG})"
     "|(?P<tag_characters>[\U000e0000-\U000e007f]+)"
     r"|(?P<style>(?:\x1b\[|\x9b(?=[0-9]))(?P<styles>[0-9;:]*+)m(?:\x1b\[0?K)?|\x1b\(B)"
     rf"|(?P<string>{_STRING_ESCAPE}*+(?:\x07|\x1b\\)|\x1b(?=[\]PX^_]))"
     r"|(?P<terminal_control>(?:\x1b\[|\x9b(?=[0-9?]))[0-?]*+[ -/]*+[@-~]|\x1b)"
-    f"|(?P<invisible_run>[{VARIATION_SELECTORS}]{{3,}}|[{_INVISIBLE}]{{8,}})"
+    f"|(?P<invisible_run>{_INVISIBLE_RUN})"
 )
 # This matches a hyperlink; a title, folder or prompt mark of up to two words; or a colour query, setting or reset.
 _SHORT_COMMAND = re.compile(
@@ -43,9 +44,10 @@ _SHORT_COMMAND = re.compile(
 )
 _PADDING = re.compile("([\ufe0f\ufeff\u200b-\u200f])\\1*")
 _FLAG_OR_TAGS = re.compile(f"{FLAG}|(?P<tags>[\U000e0000-\U000e007f]{{2}})")
-PATTERN = f"[\x1b\x9b\U000e0000-\U000e007f{_INVISIBLE}{DIRECTION_CONTROLS}]"
-"""The pattern for the prefilter. Text without one of these characters hides nothing."""
-_ANY = re.compile(PATTERN)
+_CONTROLS = f"\x1b\x9b\U000e0000-\U000e007f{DIRECTION_CONTROLS}"
+_ANY = re.compile(f"[{_CONTROLS}{_INVISIBLE}]")
+PATTERN = f"[{_CONTROLS}]|{_INVISIBLE_RUN}"
+"""The pattern for the prefilter. It passes the single joiners and selectors that emoji and many scripts have."""
 _OVERRIDES, _OPENS_RIGHT_TO_LEFT, _POP = "\u202d\u202e", "\u202b\u2067", "\u202c"
 # Forcing left-to-right text to stay so, as phones do with a number, reorders nothing.
 _LEFT_TO_RIGHT = f"\u202d[^\x00\n{RIGHT_TO_LEFT}{DIRECTION_CONTROLS}]"
