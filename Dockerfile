@@ -1,5 +1,5 @@
 # It needs BuildKit. docs/deploy.md shows how to make a home for it, and how to run it.
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.14-slim-bookworm
 
 FROM $BASE AS build
 # More extras, such as "[otel,embeddings]".

@@ -5,6 +5,7 @@ import importlib
 import resource
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -29,7 +30,7 @@ def main():
     parser.add_argument("measures", nargs="*", help=f"of {', '.join(MEASURES)}; by default, all")
     parser.add_argument("--litellm", type=Path, default=".venv/litellm", help="the virtual environment that has it")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=4, help="of one contestant in one round")
+    parser.add_argument("--seconds", type=float, default=1.5, help="of one contestant in one round")
     given = parser.parse_args()
     if unknown := set(given.measures) - MEASURES.keys():
         parser.error(f"there is no measure {min(unknown)}")
@@ -48,7 +49,9 @@ def main():
         new_litellm = partial(litellm_in, folder, upstream, given.litellm)
         field = Field(stack, new_firm, new_baseline, new_litellm, new_upstream, given.rounds, given.seconds, targets)
         for measure in given.measures or MEASURES:
+            began = time.monotonic()
             uvloop.run(MEASURES[measure](field))
+            print(f"({measure} took {time.monotonic() - began:.0f} s)", flush=True)
     sys.exit(not targets.print())
 
 

@@ -1,22 +1,30 @@
 """The gateway's server with no checks: python -m tests.benchmarks.proxy.baseline PORT UPSTREAM DATABASE
 
-It passes a call through at /, and makes one DuckDB commit behind a mutex at /put.
+It passes a call through at /, and makes one DuckDB commit behind a mutex at /put. It passes a stream through
+event by event at /events, and at /bytes in whatever pieces have arrived.
 """
 
 import asyncio
 import sys
 import threading
 from contextlib import asynccontextmanager, closing
+from functools import partial
 
 import aiohttp
 import duckdb
 import msgspec
 import uvicorn
 from starlette.applications import Starlette
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 _HEADERS = {"Content-Type": "application/json", "A2A-Version": "1.0"}
+
+
+async def _chunks_of(content):
+    """The agent sends each event as one HTTP chunk, so nothing has to look for its end."""
+    async for chunk, _ in content.iter_chunks():
+        yield chunk
 
 
 def make_app(upstream, database):
@@ -43,7 +51,13 @@ def make_app(upstream, database):
         reply = {"jsonrpc": "2.0", "id": call["id"], "result": {"version": 1}}
         return Response(msgspec.json.encode(reply), media_type="application/json")
 
+    async def stream(pieces_of, request):
+        reply = await request.state.session.post(upstream, data=await request.body(), headers=_HEADERS)
+        return StreamingResponse(pieces_of(reply.content), reply.status, media_type="text/event-stream")
+
     routes = [Route("/", pass_through, methods=["POST"]), Route("/put", put, methods=["POST"])]
+    for path, pieces_of in (("/events", _chunks_of), ("/bytes", aiohttp.StreamReader.iter_any)):
+        routes.append(Route(path, partial(stream, pieces_of), methods=["POST"]))
     return Starlette(routes=[*routes, Route("/readyz", lambda _: Response())], lifespan=lifespan)
 
 

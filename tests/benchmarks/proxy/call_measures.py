@@ -11,7 +11,8 @@ import msgspec
 
 from tests.benchmarks.proxy import flood, load
 from tests.benchmarks.proxy.bystander import bystander
-from tests.benchmarks.proxy.contestants import AGENT_PATH, SMALL, upstream_in
+from tests.benchmarks.proxy.contestants import AGENT_PATH, SMALL, baseline_in, upstream_in
+from tests.benchmarks.proxy.report import spread
 
 _EVENTS, _STREAMS, _ABANDONED_CALLS = 30_000, 200, 700
 _ANY_UPSTREAM = (
@@ -24,9 +25,9 @@ async def _cli(firm, *arguments):
     return (await asyncio.to_thread(firm.cli, *arguments[:2], "--json", *arguments[2:])).json
 
 
-async def _read_to_end(firm, content, expected):
+async def _read_to_end(server, content, expected):
     """Returns the answer, which must have `expected` near its end."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", firm.port)
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
     writer.write(content.replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
     answer = await reader.read()
     writer.close()
@@ -43,6 +44,41 @@ def _in_one_byte_chunks(content):
     head, _, body = content.partition(b"\r\n\r\n")
     chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in body)
     return head.rpartition(b"\r\n")[0] + b"\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\n\r\n"
+
+
+async def events(field):
+    """The agent has written the whole stream at once, so a proxy never waits for it."""
+    with (
+        field.new_firm("events") as firm,
+        upstream_in(firm.home, "flood").start() as source,
+        baseline_in(firm.home, source).start() as baseline,
+    ):
+        firm.write_rules(_ANY_UPSTREAM, "any")
+        await asyncio.to_thread(firm.add_agent, source, name="flood")
+        ways = {
+            "baseline": (baseline, "/events", ""),
+            "gateway": (firm, "/agents/flood/", firm.start().bearer_of("c0")),
+            "baseline, copying bytes in bulk": (baseline, "/bytes", ""),
+        }
+        rates = {name: [] for name in ways}
+        for _ in range(field.rounds):
+            for name, way in ways.items():
+                rates[name].append(await _events_a_second(*way))
+    print(f"\nOne stream of {_EVENTS:,} events, in events a second")
+    for name, each in rates.items():
+        print(f"{name:<36}{spread(each)}")
+    shares = [ours / theirs for ours, theirs in zip(rates["gateway"], rates["baseline"], strict=True)]
+    field.targets.at_least("events of one stream, of the baseline's rate", shares, 0.4)
+
+
+async def _events_a_second(server, path, login):
+    content = load.request(path, login, {"text": f"chunks {_EVENTS}"}, "SendStreamingMessage")
+    began = time.perf_counter()
+    answer = await _read_to_end(server, content, b"TASK_STATE_COMPLETED")
+    seconds = time.perf_counter() - began
+    # The lines that frame the HTTP chunks may fall inside an event.
+    assert b"".join(answer.partition(b"\r\n\r\n")[2].split(b"\r\n")[1::2]).count(b'"artifactUpdate"') == _EVENTS
+    return _EVENTS / seconds
 
 
 async def fast_streams(field):
@@ -139,4 +175,4 @@ async def hung_agent(field):
             field.targets.at_most(f"calls refused after giving up on {method}", [refused], 0)
 
 
-MEASURES = (fast_streams, locked_caller, hung_agent)
+MEASURES = (events, fast_streams, locked_caller, hung_agent)

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import secrets
 import subprocess
 import sys
@@ -31,8 +30,8 @@ _LITELLM_OFFLINE = {"LITELLM_TELEMETRY_DISABLED": "true", "LITELLM_LOG": "ERROR"
 }
 
 
-def new_record():
-    given = {"collection": "quotes", "key": os.urandom(8).hex(), "value": {"text": load.prose(200)}}
+def new_record(key=load.NEW_ID):
+    given = {"collection": "quotes", "key": key, "value": {"text": load.prose(200)}}
     return {"data": {"skill": "records.put", "input": given}}
 
 
@@ -118,7 +117,8 @@ class Firm(Gateway):
         """Each client in turn, going on from the last round."""
         if not self._logins or time.monotonic() - self._logged_in_at > 400:
             self._logged_in_at = time.monotonic()
-            self._logins = itertools.cycle([self.bearer_of(name) for name in self.secrets])
+            with ThreadPoolExecutor(8) as threads:  # Tokens that are asked for together share a sync.
+                self._logins = itertools.cycle(list(threads.map(self.bearer_of, self.secrets)))
         return self._logins
 
     def bearer_of(self, name):
@@ -183,7 +183,7 @@ class Contestant:
         return self.server.process.pid
 
     def requests(self, method="SendMessage"):
-        return (load.request(self.path, login, self.part(), method) for login in self.logins())
+        return load.repeated(load.request(self.path, "", self.part(), method, 2 * load.NEW_ID), self.logins())
 
     def run(self, connections, seconds):
         return load.run(self.server.port, self.pid, self.requests(), connections, seconds)
@@ -201,7 +201,7 @@ class ToolContestant:
         if self.revision == mcp.MODERN:
             headers += "Mcp-Method: tools/call\r\nMcp-Name: quotes__quote\r\n"
             params["_meta"] = {mcp.VERSION_KEY: mcp.MODERN, mcp.CAPABILITIES_KEY: {}}
-        return (load.rpc_request("/mcp", login + headers, "tools/call", params) for login in self.server.bearers())
+        return load.repeated(load.rpc_request("/mcp", headers, "tools/call", params), self.server.bearers())
 
     def run(self, connections, seconds):
         answer = b'"text":"%s' % load.prose(60).encode()  # A refusal is a result too.

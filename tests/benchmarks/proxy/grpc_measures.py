@@ -25,7 +25,7 @@ _OPTIONS = (("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)
 class GrpcContestant:
     """The gateway's gRPC port, under the closed-loop load of `load.run`. Every answer is checked."""
 
-    firm: Firm
+    server: Firm
     port: int
 
     async def run(self, connections, seconds):
@@ -45,15 +45,15 @@ class GrpcContestant:
                 if now - began >= seconds:
                     break
 
-        logins, pid, measured, stubs = self.firm.bearers(), self.firm.process.pid, load.Round(), []
+        logins, pid, measured, stubs = self.server.bearers(), self.server.process.pid, load.Round(), []
         async with AsyncExitStack() as stack, asyncio.timeout(seconds + 120):
             for _ in range(connections):
                 channel = await stack.enter_async_context(aio.insecure_channel(f"127.0.0.1:{self.port}", _OPTIONS))
                 await channel.channel_ready()
                 stubs.append(a2a_pb2_grpc.A2AServiceStub(channel))
-            began, cpu_before = time.perf_counter(), load.cpu_seconds(pid)
-            await asyncio.gather(*map(keep_asking, stubs))
-            measured.seconds, measured.cpu_seconds = time.perf_counter() - began, load.cpu_seconds(pid) - cpu_before
+            with measured.timing(pid):
+                began = time.perf_counter()
+                await asyncio.gather(*map(keep_asking, stubs))
         return measured
 
 
@@ -64,7 +64,9 @@ async def grpc(field):
             "gateway": Contestant(firm.start(), AGENT_PATH, firm.bearers),
             "gateway, gRPC": GrpcContestant(firm, port),
         }
-        rounds = await field.alternate("SendMessage, 32 connections, by the caller's binding", contestants, CONNECTIONS)
+        rounds = await field.alternate(
+            "SendMessage, 32 connections, by the caller's binding", contestants, CONNECTIONS, is_brief=True
+        )
     for title, figure in (("throughput", "rate"), ("CPU a call", "cpu_us")):
         print(f"gRPC's {title}, of JSON-RPC's: {spread(ratios(*reversed(rounds.values()), figure), '.2f')}")
 

@@ -11,14 +11,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from a2a_gateway.config.settings import StoreSettings
+from a2a_gateway.protocol import mcp
 from tests.benchmarks.proxy import load
-from tests.benchmarks.proxy.contestants import AGENT_PATH, SMALL, STORE_PATH, Contestant, new_record
+from tests.benchmarks.proxy.contestants import (
+    AGENT_PATH,
+    SMALL,
+    STORE_PATH,
+    Contestant,
+    Server,
+    ToolContestant,
+    new_record,
+)
 from tests.benchmarks.proxy.profile import profile
 from tests.benchmarks.proxy.report import Targets, print_rounds, ratios, spread
 from tests.benchmarks.proxy.upstream import HOLD
 from tests.harness.gateway import PROGRAM
 
 CONNECTIONS, STREAMS, STUCK_CALLS, MB = 32, 2000, 500, 1_000_000
+APPLY_SECONDS = 0.6
+"""A pause after a gateway's round, so that its last apply is not in the next round."""
 
 
 @dataclass
@@ -36,7 +47,9 @@ class Field:
 
     @cached_property
     def firm(self):
-        return self.servers.enter_context(self.new_firm("gateway")).start()
+        firm = self.servers.enter_context(self.new_firm("gateway"))
+        firm.add_tool_server()
+        return firm.start()
 
     @cached_property
     def baseline(self):
@@ -56,28 +69,38 @@ class Field:
         peer = Contestant(self.litellm, "/a2a/pricing", lambda: logins)
         return {"baseline": Contestant(self.baseline, "/"), "gateway": self.gateway, "LiteLLM": peer}
 
-    async def alternate(self, title, contestants, connections):
+    @property
+    def few_rounds(self):
+        """For a measure whose rounds are long, or whose target is not close."""
+        return (self.rounds + 1) // 2
+
+    async def alternate(self, title, contestants, connections, *, is_brief=False):
         rounds = {name: [] for name in contestants}
         for contestant in contestants.values():
-            await contestant.run(connections, 1)
-        for _ in range(self.rounds):
+            await contestant.run(connections, 0.5)
+        await asyncio.sleep(APPLY_SECONDS)
+        for _ in range(self.few_rounds if is_brief else self.rounds):
             for name, contestant in contestants.items():
                 rounds[name].append(await contestant.run(connections, self.seconds))
-                await asyncio.sleep(0.6)  # So that the last apply is not in the next one's round.
+                if not isinstance(contestant.server, Server):
+                    await asyncio.sleep(APPLY_SECONDS)
         print_rounds(title, rounds)
         return rounds
 
 
 async def start(field):
     seconds, memory = {"gateway": [], "LiteLLM": []}, {"gateway": [], "LiteLLM": []}
-    for _ in range(field.rounds):
-        for name, server in (("gateway", field.firm), ("LiteLLM", field.litellm)):
-            server.stop()
-            began = time.perf_counter()
-            server.start()
-            seconds[name].append(time.perf_counter() - began)
+    with field.new_firm("start") as firm:
+        servers = {"gateway": firm.start(), "LiteLLM": field.litellm}
+        for _ in range(field.few_rounds):
+            for name, server in servers.items():
+                server.stop()
+                began = time.perf_counter()
+                server.start()
+                seconds[name].append(time.perf_counter() - began)
             await asyncio.sleep(2)
-            memory[name].append(load.resident_mib(server.process.pid))
+            for name, server in servers.items():
+                memory[name].append(load.resident_mib(server.process.pid))
     for name in seconds:
         print(f"{name}: ready in {spread(seconds[name], '.2f')} s; idle at {spread(memory[name])} MiB")
     for title, figures, bound in (("idle memory", memory, 0.5), ("time to ready", seconds, 0.25)):
@@ -92,14 +115,21 @@ async def start(field):
 
 
 async def throughput(field):
-    with_proofs = replace(field.gateway, logins=lambda: field.firm.proofs(int(2000 * field.seconds)))
-    rounds = await field.alternate("SendMessage, 32 connections", field.rivals | {"DPoP": with_proofs}, CONNECTIONS)
-    for title, one, other, bound in (
-        ("throughput, of the baseline's", "gateway", "baseline", 0.35),
-        ("throughput, times LiteLLM's", "gateway", "LiteLLM", 20),
-        ("throughput with DPoP, of that with bearer tokens", "DPoP", "gateway", 0.7),
-    ):
+    """The tool and the agent are one process, and their calls have one size."""
+    tools = {f"tools/call, {each}": ToolContestant(field.firm, each) for each in (mcp.MODERN, mcp.WITH_HANDSHAKE[0])}
+    with_proofs = replace(field.gateway, logins=lambda: field.firm.proofs(int(3000 * field.seconds)))
+    contestants = field.rivals | tools | {"DPoP": with_proofs}
+    rounds = await field.alternate("SendMessage and tools/call, 32 connections", contestants, CONNECTIONS)
+
+    def require(title, one, other, bound):
         field.targets.at_least(title, ratios(rounds[one], rounds[other], "rate"), bound)
+
+    for title, name in (("SendMessage", "gateway"), *zip(tools, tools, strict=True)):
+        require(f"{title}, of the baseline's rate", name, "baseline", 0.4)
+        require(f"{title}, times LiteLLM's rate", name, "LiteLLM", 20)
+    for name in tools:
+        require(f"{name}, of SendMessage's rate", name, "gateway", 1)
+    require("SendMessage with DPoP, of its rate with bearer tokens", "DPoP", "gateway", 0.7)
     for name, contestant in field.rivals.items():
         print(f"{name}: peak resident {load.resident_mib(contestant.pid, 'VmHWM'):.0f} MiB")
 
@@ -107,7 +137,7 @@ async def throughput(field):
 async def latency(field):
     rounds = await field.alternate("SendMessage, 1 connection", field.rivals, 1)
     slower = ratios(rounds["gateway"], rounds["baseline"], "median_ms")
-    field.targets.at_most("median latency, times the baseline's", slower, 5)
+    field.targets.at_most("median latency, times the baseline's", slower, 4)
 
 
 async def records(field):
@@ -116,19 +146,19 @@ async def records(field):
         "gateway": Contestant(field.firm, STORE_PATH, field.firm.bearers, new_record),
     }
     rounds = await field.alternate("records.put of new keys, 32 callers", contestants, CONNECTIONS)
-    field.targets.at_least("records.put, times a commit a call", ratios(*reversed(rounds.values()), "rate"), 2)
+    field.targets.at_least("records.put, times a commit a call", ratios(*reversed(rounds.values()), "rate"), 3)
 
 
 async def upkeep(field):
     """On the store that the earlier measures filled, so there is something to checkpoint and copy."""
     rounds, firm = {"quiet": [], "checkpoints, snapshots": []}, field.firm
-    for _ in range(field.rounds):
+    for _ in range(field.few_rounds):
         for name, commits in zip(rounds, (1_000_000, 2), strict=True):
             firm.stop()
             firm.configure(store={"checkpoint_commits": commits})
             firm.start()
-            await field.gateway.run(CONNECTIONS, 1)
-            running = asyncio.create_task(field.gateway.run(CONNECTIONS, field.seconds))
+            await field.gateway.run(CONNECTIONS, 0.5)
+            running = asyncio.create_task(field.gateway.run(CONNECTIONS, 2 * field.seconds))
             while name != "quiet" and not running.done():
                 await asyncio.to_thread(firm.snapshot)
             rounds[name].append(await running)
@@ -144,14 +174,25 @@ async def scale(field):
     with field.new_firm("large", clients=10_000, rules=1000) as large, field.new_firm("small") as small:
         ours = {"10 and 10": small.start(), "1,000 and 10,000": large.start()}
         contestants = {name: Contestant(firm, AGENT_PATH, firm.bearers) for name, firm in ours.items()}
-        first_calls = itertools.islice(contestants["1,000 and 10,000"].requests(), len(large.secrets))
-        first = await load.run(large.port, large.process.pid, first_calls, CONNECTIONS, 300)
+        calls = await _first_and_later_calls(large, field.rounds)
+        print_rounds("10,000 clients with new tokens, 32 connections", calls)
         rounds = await field.alternate("Rules and clients, every client in turn", contestants, CONNECTIONS)
-        print(f"the first call of each of the 10,000: {first.rate:.0f} a second")
         print(f"resident with 10,000: {load.resident_mib(large.process.pid):.0f} MiB")
     field.targets.at_least(
         "1,000 rules and 10,000 clients, of 10 of each", ratios(*reversed(rounds.values()), "rate"), 0.8
     )
+    field.targets.at_least("first call with a new token, of a later call's rate", ratios(*calls.values(), "rate"), 0.75)
+
+
+async def _first_and_later_calls(firm, count):
+    """Each round has clients of its own, so that nothing about a client is cached before its first call."""
+    logins, rounds = firm.bearers(), {"first call": [], "later call": []}
+    for _ in range(count):
+        group = list(itertools.islice(logins, len(firm.secrets) // count))
+        for each in rounds.values():
+            await asyncio.sleep(APPLY_SECONDS)
+            each.append(await Contestant(firm, AGENT_PATH, group.copy).run(CONNECTIONS, 300))
+    return rounds
 
 
 async def stuck(field):
@@ -182,7 +223,7 @@ async def stuck(field):
 async def sizes(field):
     """The agent answers with as much. A new process has each round, since memory once used is not all given back."""
     seconds, memory, beside = {1: [], 10: []}, {1: [], 10: []}, []
-    for number, size in itertools.product(range(field.rounds), (1, 10)):
+    for number, size in itertools.product(range(field.few_rounds), (1, 10)):
         with field.new_firm(f"sizes-{number}-{size}") as firm:
             small = Contestant(firm.start(), AGENT_PATH, firm.bearers)
             large = replace(small, part=lambda: {"text": load.prose(size * MB)})  # noqa: B023
@@ -204,7 +245,7 @@ async def sizes(field):
 
 async def streams(field):
     kilobytes = []
-    for number in range(field.rounds):
+    for number in range(field.few_rounds):
         with field.new_firm(f"streams-{number}") as firm:
             contestant = Contestant(firm.start(), AGENT_PATH, firm.bearers)
             await contestant.run(1, 1)

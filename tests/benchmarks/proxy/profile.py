@@ -34,7 +34,7 @@ async def profile(field):
 async def _show(title, contestant, report):
     await contestant.run(32, 1)
     contestant.server.process.send_signal(signal.SIGUSR1)
-    calls = len((await contestant.run(32, 8)).latencies)
+    calls = len((await contestant.run(32, 3)).latencies)
     contestant.server.process.send_signal(signal.SIGUSR1)
     by_package = Counter()
     for module, count in json.loads(await asyncio.to_thread(wait_until, lambda: _text_of(report))).items():

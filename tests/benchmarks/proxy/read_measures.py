@@ -1,6 +1,7 @@
 """Calls about things that exist, against the calls that made them."""
 
 import itertools
+import os
 import random
 from dataclasses import dataclass
 
@@ -54,7 +55,9 @@ async def get_task(field):
             "SendMessage": Contestant(firm, AGENT_PATH, firm.bearers),
             "GetTask": Reader(firm, AGENT_PATH, prepared=requests),
         }
-        rounds = await field.alternate(f"GetTask of {_STORED:,} stored tasks, 32 connections", contestants, CONNECTIONS)
+        rounds = await field.alternate(
+            f"GetTask of {_STORED:,} stored tasks, 32 connections", contestants, CONNECTIONS, is_brief=True
+        )
     field.targets.at_least("GetTask, of SendMessage's rate", ratios(*reversed(rounds.values()), "rate"), 0.8)
 
 
@@ -63,14 +66,16 @@ async def get_record(field):
         firm.write_rules('permit (principal is Client, action, resource == Collection::"default/quotes");', "reads")
         requests = [
             load.request(STORE_PATH, login, _get_of(part["data"]["input"]))
-            for login, part, _ in await _store(firm, STORE_PATH, [new_record() for _ in range(_STORED)])
+            for login, part, _ in await _store(
+                firm, STORE_PATH, [new_record(os.urandom(8).hex()) for _ in range(_STORED)]
+            )
         ]
         contestants = {
             "records.put": Contestant(firm, STORE_PATH, firm.bearers, new_record),
             "records.get": Reader(firm, STORE_PATH, prepared=requests),
         }
         title = f"records.get of {_STORED:,} stored keys, 32 connections"
-        rounds = await field.alternate(title, contestants, CONNECTIONS)
+        rounds = await field.alternate(title, contestants, CONNECTIONS, is_brief=True)
     field.targets.at_least("records.get, of records.put's rate", ratios(*reversed(rounds.values()), "rate"), 0.8)
 
 

@@ -26,11 +26,11 @@ async def replicas(field):
         alone, shared = _calls_to(embedded.start()), _calls_to(first.start())
         for name in alone:
             contestants = {"embedded": alone[name], "one replica": shared[name]}
-            rounds = await field.alternate(f"{name}, 32 connections", contestants, CONNECTIONS)
+            rounds = await field.alternate(f"{name}, 32 connections", contestants, CONNECTIONS, is_brief=True)
             shares = ratios(rounds["one replica"], rounds["embedded"], "rate")
             field.targets.at_least(f"{name} on PostgreSQL, of the embedded store's", shares, 0.7)
         contestants = {"embedded": alone["SendMessage"], "one replica": shared["SendMessage"]}
-        await field.alternate("SendMessage, 1 connection", contestants, 1)
+        await field.alternate("SendMessage, 1 connection", contestants, 1, is_brief=True)
         embedded.kill()
 
         for other in cluster.replicas[1:]:
@@ -53,7 +53,7 @@ async def _costs(field, name, contestant, cluster, postgres):
         return load.cpu_seconds(own), load.cpu_seconds(other), _postgres_cpu(postgres)
 
     costs = []
-    for _ in range(field.rounds + 1):
+    for _ in range(field.few_rounds + 1):
         before, calls = used(), len((await contestant.run(CONNECTIONS, field.seconds)).latencies)
         await asyncio.sleep(_APPLY_SECONDS)
         costs.append([1e6 * (after - earlier) / calls for after, earlier in zip(used(), before, strict=True)])
@@ -70,7 +70,7 @@ async def _contention(field, contestant, cluster, postgres):
     print(f"\nrecords.put on three replicas at once\n{'connections':<14}{'calls a second':<26}frames a second")
     for each in (1, CONNECTIONS // 3):
         calls, frames = [], []
-        for _ in range(field.rounds):
+        for _ in range(field.few_rounds):
             logins = list(itertools.islice(contestant.logins(), 10))
             requests = replace(contestant, logins=lambda logins=logins: itertools.cycle(logins)).requests()
             before, began = _last_frame(postgres), time.perf_counter()

@@ -2,6 +2,13 @@
 
 import statistics
 
+_COLUMNS = (
+    ("calls a second", "rate", ".0f"),
+    ("median ms", "median_ms", ".2f"),
+    ("p99 ms", "p99_ms", ".1f"),
+    ("CPU µs a call", "cpu_us", ".0f"),
+)
+
 
 def spread(values, form=".0f"):
     """The median of the rounds, then the least and the most."""
@@ -9,11 +16,12 @@ def spread(values, form=".0f"):
 
 
 def print_rounds(title, rounds):
-    print(f"\n{title}\n{'':<24}{'calls a second':<24}{'median ms':<26}{'p99 ms':<26}CPU µs a call")
+    print(f"\n{title}\n{'':<24}{''.join(heading.ljust(26) for heading, _, _ in _COLUMNS)}the load's own CPU")
     for name, each in rounds.items():
-        columns = [("rate", ".0f", 24), ("median_ms", ".2f", 26), ("p99_ms", ".1f", 26), ("cpu_us", ".0f", 0)]
-        cells = (spread([getattr(one, figure) for one in each], form).ljust(width) for figure, form, width in columns)
-        print(f"{name:<24}{''.join(cells)}", flush=True)
+        cells = (spread([getattr(one, figure) for one in each], form).ljust(25) + " " for _, figure, form in _COLUMNS)
+        micros = statistics.median(one.load_cpu_us for one in each)
+        percent = statistics.median(one.load_percent for one in each)
+        print(f"{name:<24}{''.join(cells)}{micros:.0f} µs a call, {percent:.0f}% of a core", flush=True)
 
 
 def ratios(rounds, others, figure):
@@ -33,7 +41,7 @@ class Targets:
 
     def print(self):
         """Returns whether all were met."""
-        print(f"\n{'Measure':<58}{'measured':<28}target")
+        print(f"\n{'Measure':<66}{'measured':<28}target")
         for name, measured, target, is_met in self._rows:
-            print(f"{name:<58}{measured:<28}{target:<16}{'met' if is_met else 'MISSED'}")
+            print(f"{name:<66}{measured:<28}{target:<16}{'met' if is_met else 'MISSED'}")
         return all(row[-1] for row in self._rows)

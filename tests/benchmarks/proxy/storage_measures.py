@@ -48,12 +48,11 @@ def _after(seconds):
 
 
 async def large_writes(field):
-    """For a minute, unless --seconds is changed."""
     with field.new_firm("large-writes") as firm:
         login, data = firm.start().add_default_client("writer"), firm.home / "data"
         async with bystander(firm) as calls:
             before, began = used_by(data), time.monotonic()
-            answers = await _flood(firm, login, _put, _after(15 * field.seconds))
+            answers = await _flood(firm, login, _put, _after(60))
             growth = (used_by(data) - before) / MIB * 60 / (time.monotonic() - began)
     print(f"\n8 connections put 1 MB values: {dict(answers)}, {growth:.0f} MiB of disk a minute; {calls}")
     field.targets.at_most("% of others' calls refused beside 1 MB writes", [calls.failed_percent], 0)
@@ -69,7 +68,7 @@ async def unlimited_writes(field):
         commit = {"skill": "records.commit", "input": {"writes": [_write(f"large-{n}") for n in range(15)]}}
         async with bystander(firm) as calls:
             login = f"Authorization: Bearer {writer.token}\r\n"
-            answers = await _flood(firm, login, lambda: commit, _after(3 * field.seconds))
+            answers = await _flood(firm, login, lambda: commit, _after(10))
     print(f"\n8 connections with no limits make 15 MB commits: {dict(answers)}; {calls}")
     field.targets.at_most("% of others' calls refused beside unlimited commits", [calls.failed_percent], 0)
 
