@@ -31,7 +31,7 @@ class Content:
 
     def __init__(self, seed):
         self.random, self._rest = Random(seed), []
-        self._odd = self.random.choice([0, 0.02, 0.05, 0.2])
+        self._odd = self.random.choice([0, 0.01, 0.03, 0.08])
 
     def rarely(self, *choices, usually=None):
         return self.random.choice(choices) if self.random.random() < self._odd else usually
@@ -39,8 +39,9 @@ class Content:
     def text(self):
         if self._rest:
             return self._rest.pop()
-        if not (suspect := self.rarely(*SUSPECT)):
+        if self.random.random() > 0.12:
             return self.random.choice(ORDINARY)
+        suspect = self.random.choice(SUSPECT)
         cut = self.random.choice([len(suspect), self.random.randrange(len(suspect))])
         self._rest = [suspect[cut:]]
         return suspect[:cut]
@@ -143,7 +144,7 @@ def without_prefilter():
         yield
 
 
-@pytest.mark.parametrize(("run", "seeds"), [(send, 400), (stream, 200), (tool_call, 300)])
+@pytest.mark.parametrize(("run", "seeds"), [(send, 1500), (stream, 400), (tool_call, 300)])
 def test_the_prefilter_changes_no_result(run, seeds):
     with without_prefilter():
         expected = [run(seed) for seed in range(seeds)]
