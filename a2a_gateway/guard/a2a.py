@@ -60,7 +60,8 @@ class TaskEventInspector:
 
     def __init__(self, *, hold_back: bool) -> None:
         self._hold_back, self._status = hold_back, PartsInspector()
-        self._open: dict[str, tuple[PartsInspector, model.TaskArtifactUpdateEvent]] = {}
+        self._open: dict[str, tuple[PartsInspector, str, str]] = {}
+        """Each artifact that may continue, with the ids of its task and its context."""
 
     def check(self, inspection: ContentInspection, event: model.Event) -> list[model.TaskArtifactUpdateEvent]:
         """Check an event in place. Return events with held-back content, which must be delivered before it."""
@@ -132,20 +133,16 @@ class TaskEventInspector:
     def _begin(self, task_id: str, context_id: str, name: str) -> PartsInspector:
         inspector = PartsInspector()
         if name in self._open or len(self._open) < _MAX_OPEN_ARTIFACTS:
-            self._open[name] = inspector, model.TaskArtifactUpdateEvent(task_id, context_id, model.Artifact(name))
+            self._open[name] = inspector, task_id, context_id
         return inspector
 
     def _release(self, inspection: ContentInspection, name: str) -> list[model.TaskArtifactUpdateEvent]:
-        inspector, template = self._open[name]
+        inspector, task_id, context_id = self._open[name]
         if inspector.behind is not None:
             return []
         parts = inspector.flush(inspection, "/artifact/parts")
         artifact = model.Artifact(name, parts)
-        return (
-            [model.TaskArtifactUpdateEvent(template.task_id, template.context_id, artifact, _appends(inspector))]
-            if parts
-            else []
-        )
+        return [model.TaskArtifactUpdateEvent(task_id, context_id, artifact, _appends(inspector))] if parts else []
 
 
 def _appends(inspector: PartsInspector) -> bool:

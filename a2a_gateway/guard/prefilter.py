@@ -11,19 +11,17 @@ NOT_PLAIN = "\x1b"
 """A text that is never plain. It stands in for content that the prefilter cannot judge."""
 
 
-def _set_of(*patterns: str) -> re2.Set:
-    """Return a set whose pattern 0 matches the end of every text, as RE2 reports a failed search as no match."""
-    compiled = re2.Set.SearchSet()
-    for pattern in (r"\z", "|".join(f"(?:{each})" for each in patterns)):
-        compiled.Add(pattern)
-    compiled.Compile()
-    return compiled
+def _any_of(*patterns: str) -> "re2._Regexp":
+    """Return one pattern for all. An `re2.Set` is cheaper to call, but reads on after a match, at far greater cost."""
+    options = re2.Options()
+    options.never_capture = True
+    options.log_errors = False  # Crafted text makes RE2 change to a slower method, which is no error.
+    return re2.compile("|".join(f"(?:{pattern})" for pattern in patterns).encode(), options)
 
 
 _FINDINGS = (*secrets.PATTERNS, phrases.PATTERN, hidden_text.PATTERN, foreign_images.PATTERN)
-_ANYTHING = _set_of(*_FINDINGS)
-_ANYTHING_OR_ITS_START = _set_of(*_FINDINGS, secrets.UNFINISHED_PATTERN, foreign_images.UNFINISHED_PATTERN)
-_ONLY_THE_END = [0]
+_ANYTHING = _any_of(*_FINDINGS)
+_ANYTHING_OR_ITS_START = _any_of(*_FINDINGS, secrets.UNFINISHED_PATTERN, foreign_images.UNFINISHED_PATTERN)
 
 
 def is_plain(text: str, hold_back: bool = False) -> bool:
@@ -31,9 +29,9 @@ def is_plain(text: str, hold_back: bool = False) -> bool:
 
     With `hold_back`, the text's end must not be the possible start of a finding either.
     """
-    patterns = _ANYTHING_OR_ITS_START if hold_back else _ANYTHING
+    pattern = _ANYTHING_OR_ITS_START if hold_back else _ANYTHING
     try:
-        return len(text) <= MAX_CHARACTERS and patterns.Match(text.encode()) == _ONLY_THE_END
+        return len(text) <= MAX_CHARACTERS and pattern.search(text.encode()) is None
     except UnicodeEncodeError:
         return False
 

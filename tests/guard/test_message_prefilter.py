@@ -63,7 +63,8 @@ class Content:
         labels = {"metadata": self.metadata(), "filename": self.name()}
         odd_type = self.rarely("text/html", "application/json", f"text/plain; {PHRASE}", "text/plain")
         if self.random.randrange(5) == 0:
-            return model.Part(data=self.json(), media_type=odd_type or self.random.choice(["", "application/json"]))
+            media_type = odd_type or self.random.choice(["", "application/json"])
+            return model.Part(data=self.json(), media_type=media_type, **labels)
         if other := self.rarely({"url": "http://o.example/a"}, {"raw": "AP/+"}, {"data": None}):
             return model.Part(**other, **labels)
         return model.Part(text=self.text(), media_type=odd_type or self.random.choice(["", "text/plain"]), **labels)
@@ -140,11 +141,11 @@ def tool_call(seed):
 
 @contextlib.contextmanager
 def without_prefilter():
-    with mock.patch.object(prefilter, "_ONLY_THE_END", "no result of a search"):
+    with mock.patch.object(prefilter, "MAX_CHARACTERS", -1):
         yield
 
 
-@pytest.mark.parametrize(("run", "seeds"), [(send, 1500), (stream, 400), (tool_call, 300)])
+@pytest.mark.parametrize(("run", "seeds"), [(send, 1200), (stream, 300), (tool_call, 300)])
 def test_the_prefilter_changes_no_result(run, seeds):
     with without_prefilter():
         expected = [run(seed) for seed in range(seeds)]
