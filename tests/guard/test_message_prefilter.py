@@ -154,6 +154,20 @@ def test_the_prefilter_changes_no_result(run, seeds):
     assert 0.1 < sum("secrets" in str(each) for each in expected) / seeds < 0.9
 
 
+def test_the_prefilter_releases_nothing_that_would_be_held_back():
+    def chunks(text, cut):
+        events, inspection = TaskEventInspector(hold_back=True), ContentInspection.of_reply(CHECKS[0], TAG)
+        artifacts = [model.Artifact("a", [model.Part(text=each)]) for each in ("See ", text[:cut], text[cut:], " now")]
+        return [
+            outcome(inspection, events.check, model.TaskArtifactUpdateEvent("t", "c", each, True)) for each in artifacts
+        ]
+
+    cases = [(text, cut) for text in SUSPECT[:-1] for cut in range(1, min(len(text), 40), 4)]
+    with without_prefilter():
+        expected = [chunks(*case) for case in cases]
+    assert [chunks(*case) for case in cases] == expected
+
+
 def test_a_plain_stream_takes_one_search_for_each_event_and_no_scanner():
     chunk = {
         "taskId": "t",
