@@ -82,11 +82,11 @@ def extend_tree(
     """Return the tree with the epoch's later records added, and the tiles that they complete."""
     frontier = signed.frontier() if signed else MerkleFrontier()
     tiles, first = [], epoch.first_position(AuditRow.TABLE)
-    for page in AuditReader(database, folder).pages(first + frontier.size):
-        for row in page:
-            if row.position != first + frontier.size:
+    for page in AuditReader(database, folder).leaf_pages(first + frontier.size):
+        for position, leaf in page:
+            if position != first + frontier.size:
                 raise GatewayError(f"the audit log lacks record {frontier.size}, so no later one is signed")
-            if tile := frontier.append(leaf_hash(row.leaf)):
+            if tile := frontier.append(leaf_hash(leaf)):
                 tiles.append(MerkleTileRow(epoch=epoch.id, number=frontier.size // TILE_LEAVES - 1, hash=tile))
     return frontier, tiles
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 
@@ -18,6 +18,9 @@ from a2a_gateway.store.folder import DataFolder
 from a2a_gateway.store.large_values import position_filter
 from a2a_gateway.store.shared_files import SharedFiles
 from a2a_gateway.store.tables import Row
+
+T = TypeVar("T")
+_SelectPage = Callable[[Cursor, str, Sequence[Any]], list[T]]
 
 PAGE_ROWS = 4096
 _NO_END, _MOST_LISTED = 2**62, 256
@@ -93,6 +96,14 @@ def _at(positions: list[int]) -> str:
     return (
         f"position BETWEEN {positions[0]} AND {positions[-1]} AND position IN (SELECT unnest('{positions}'::BIGINT[]))"
     )
+
+
+def _select_whole_rows(cursor: Cursor, source: str, parameters: Sequence[Any]) -> list[AuditRow]:
+    return select_rows(cursor, AuditRow, source, parameters)
+
+
+def _select_leaves(cursor: Cursor, source: str, parameters: Sequence[Any]) -> list[tuple[int, bytes]]:
+    return cursor.execute(f"SELECT position, leaf FROM {source}", parameters).fetchall()
 
 
 class AuditReader:
@@ -197,23 +208,34 @@ class AuditReader:
         self, first: int = 0, end: int | None = None, *, on_unreadable: Callable[[str], None] | None = None
     ) -> Iterator[list[AuditRow]]:
         """Yield every row from position `first` up to `end`, in order and in bounded memory."""
+        return self._pages(_select_whole_rows, first, end, on_unreadable)
+
+    def leaf_pages(self, first: int) -> Iterator[list[tuple[int, bytes]]]:
+        """Yield only the position and the leaf of each row that `pages` would, which is several times quicker."""
+        return self._pages(_select_leaves, first, None, None)
+
+    def _pages(
+        self, select: _SelectPage[T], first: int, end: int | None, on_unreadable: Callable[[str], None] | None
+    ) -> Iterator[list[T]]:
         for archive in (*self.archives, None):
             if archive is None or (archive.end > first and (end is None or archive.first < end)):
                 try:
-                    yield from self._pages_of(archive, first, end)
+                    yield from self._pages_of(select, archive, first, end)
                 except ArchiveUnreadable as error:
                     if on_unreadable is None:
                         raise
                     on_unreadable(str(error))
 
-    def _pages_of(self, archive: AuditArchiveRow | None, start: int, end: int | None) -> Iterator[list[AuditRow]]:
+    def _pages_of(
+        self, select: _SelectPage[T], archive: AuditArchiveRow | None, start: int, end: int | None
+    ) -> Iterator[list[T]]:
         with self.open_stored(archive) as (cursor, source):
             source += " AND position >= ?" if end is None else f" AND position < {end} AND position >= ?"
             next_position = f"SELECT min(position) FROM {source}"
             page = f"{source} AND position < ? ORDER BY position"
             while (start := cursor.execute(next_position, [start]).fetchall()[0][0]) is not None:
                 raise_if_cancelled()
-                yield select_rows(cursor, AuditRow, page, [start, start + PAGE_ROWS])
+                yield select(cursor, page, [start, start + PAGE_ROWS])
                 start += PAGE_ROWS
 
     def _parts_for(self, query: str, first: int, end: int) -> list[LogPart]:

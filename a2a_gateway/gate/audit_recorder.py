@@ -70,10 +70,8 @@ class AuditRecorder:
         self._streams, self._is_endless = call.streams, isinstance(call, NotificationCall)
         self._record.findings = sorted(set(map(str, findings)))
         if call.content is not None:
-            digest = self._audit.digest(self._record.id)
-            digest.add(content := msgspec.json.encode(call.content))
-            self.content_bytes = len(content)
-            self._record.request_digest = str(digest)
+            self.content_bytes = len(content := msgspec.json.encode(call.content))
+            self._record.request_digest = self._audit.digest_of(self._record.id, content)
 
     def note_question(self, revision: Revision, principal: Principal, request: AccessRequest) -> None:
         """Note the caller's taints, and the arguments whose entries ask for it, unless one is invalid or a secret."""

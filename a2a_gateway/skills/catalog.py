@@ -96,7 +96,7 @@ def is_deletion(skill: Skill[Any], given: SkillInput) -> bool:
     """Return whether the call only deletes or releases something."""
     if isinstance(given, record_writes.CommitRecordsInput):
         return all(write.op == "delete" for write in given.writes)
-    if isinstance(given, planning.CancelItemInput | claims.ReleaseItemInput):
+    if isinstance(given, (planning.CancelItemInput, claims.ReleaseItemInput)):
         return len(given.reason) <= _SHORT_REASON_CHARACTERS
     return skill in (record_writes.delete, leases.release, worker_skills.leave)
 

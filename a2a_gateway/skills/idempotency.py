@@ -37,14 +37,13 @@ async def run_once(
     name = ("key", change.idempotency_key) if change.idempotency_key else ("message", message_id)
     key = (call.principal.project, call.principal.uid, *name)
     lookup = lookup_of(IdempotencyRow, *key)
-    digest = audit.digest(lookup.hex())
     # The members are sorted, because the SDKs send an object's members in no fixed order.
-    digest.add(msgspec.json.encode([skill.name, change], order="sorted"))
+    digest = audit.digest_of(lookup.hex(), msgspec.json.encode([skill.name, change], order="sorted"))
 
     await call.changes.lock([lookup])
     [earlier] = await call.store.look_up(IdempotencyRow, [lookup])
     if earlier and clock.confirmed() - earlier.made_at < call.store.settings.retry_seconds:
-        if earlier.digest != str(digest):
+        if earlier.digest != digest:
             what = "idempotency_key" if change.idempotency_key else "messageId"
             raise Refusal(Reason.IDEMPOTENCY_CONFLICT, f"This {what} was already used for a different write.")
         return msgspec.Raw(earlier.result), earlier.decision_id
@@ -53,7 +52,7 @@ async def run_once(
         IdempotencyRow(
             lookup=lookup,
             project_id=key[0],
-            digest=str(digest),
+            digest=digest,
             result=result,
             decision_id=call.decision_id,
             made_at=clock.now(),

@@ -5,8 +5,8 @@ A skill is declared once. Its card entry, MCP tool, Cedar action and reference d
 
 import textwrap
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar, get_type_hints
 
 import msgspec
@@ -54,6 +54,7 @@ CatalogKind = Literal["tool", "skill", "agent"]
 _SUMMARY_CHARACTERS = 160
 # For each type of Cedar resource, the field of a skill's input that names it.
 _RESOURCE_FIELDS = {"Collection": "collection", "Lease": "lease", "Memory": "memory", "WorkItem": "item"}
+_cached_entity = lru_cache(maxsize=1024)(store_entity)
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,7 @@ class PermissionLookup(Protocol):
     def permits(self, access_request: AccessRequest, *, if_approved: bool = False) -> bool: ...
 
 
-@dataclass(frozen=True)
-class SkillContext:
+class SkillContext(msgspec.Struct, frozen=True):
     """What a skill runs with, once its call is permitted.
 
     Rows added to `changes` are committed with the call's audit record.
@@ -128,7 +128,7 @@ class SkillContext:
     """Those of the skill's `optional_requests` that policy permits."""
     hides_confidential: bool = False
     """Whether the output goes to a run whose item is not confidential, and so must have nothing that is."""
-    output_origins: list[OriginLabel] = field(default_factory=list)
+    output_origins: list[OriginLabel] = []
     """A skill adds the origin of everything that it returns. The gateway labels the response, and taints, by these."""
 
 
@@ -170,7 +170,7 @@ def on_named_resource(action: CedarAction, project: str, request: SkillInput) ->
     if action.resource_type == "Agent":
         return [AccessRequest(action, STORE)]
     name = getattr(request, _RESOURCE_FIELDS[action.resource_type])
-    return [AccessRequest(action, store_entity(action.resource_type, project, name))]
+    return [AccessRequest(action, _cached_entity(action.resource_type, project, name))]
 
 
 def skill(

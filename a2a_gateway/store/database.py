@@ -292,7 +292,7 @@ class Database:
             self._columns = self._columns or _all_columns(cursor)
             for table, rows in list(by_table.items()):
                 if piece_columns := self._columns.get(pieces_table(table)):
-                    by_table[pieces_table(table)] = [piece for row in rows for piece in split(row, piece_columns[-1])]
+                    by_table[pieces_table(table)] = list(split(rows, piece_columns[-1]))
             counts = dict(before.counts)
             for table, rows in by_table.items():
                 counts[table] = counts.get(table, 0) + len(rows)

@@ -15,13 +15,13 @@ from a2a_gateway.store.tables import Row, pieces_table
 PIECE_BYTES = 4000  # Just under the size from which DuckDB stores a value out of line.
 
 
-def split(row: dict[str, Any], column: str) -> Iterator[dict[str, Any]]:
-    """Cut the row's value down to its first piece, and yield the other pieces as rows."""
-    value = row[column]
-    if value is not None and len(value) > PIECE_BYTES:
-        row[column] = value[:PIECE_BYTES]
-        for offset in range(PIECE_BYTES, len(value), PIECE_BYTES):
-            yield row | {"offset": offset, column: value[offset : offset + PIECE_BYTES]}
+def split(rows: Sequence[dict[str, Any]], column: str) -> Iterator[dict[str, Any]]:
+    """Cut each row's value down to its first piece, and yield the other pieces as rows."""
+    for row in rows:
+        if (value := row[column]) is not None and len(value) > PIECE_BYTES:
+            row[column] = value[:PIECE_BYTES]
+            for offset in range(PIECE_BYTES, len(value), PIECE_BYTES):
+                yield row | {"offset": offset, column: value[offset : offset + PIECE_BYTES]}
 
 
 def rejoin(cursor: duckdb.DuckDBPyConnection, rows: Sequence[Row]) -> None:

@@ -48,7 +48,7 @@ class KeyLocks:
 class Transaction:
     """A transaction collects rows that become durable together or not at all. It can be committed more than once."""
 
-    __slots__ = ("_deltas", "_held", "_locks", "_rows", "_writer", "payer", "requests", "written_bytes")
+    __slots__ = ("_deltas", "_held", "_holder", "_locks", "_rows", "_writer", "payer", "requests", "written_bytes")
 
     def __init__(self, writer: StoreWriter, locks: KeyLocks) -> None:
         self._writer, self._locks = writer, locks
@@ -59,6 +59,7 @@ class Transaction:
         self._deltas: dict[tuple[str, str], int] = {}
         self.payer: Callable[[], QuotaHolder] | None = None
         """Returns the caller whose quota applies. Without a payer, the transaction's writes are not counted."""
+        self._holder: QuotaHolder | None = None
         self.written_bytes = 0
 
     def __enter__(self) -> Self:
@@ -108,7 +109,8 @@ class Transaction:
         """Raise Refusal if the rows would pass the payer's quota. The answer holds until the next await."""
         if not (self._deltas and self.payer):
             return None
-        return self._writer.usage.charge(self._deltas, self.payer())
+        self._holder = self._holder or self.payer()
+        return self._writer.usage.charge(self._deltas, self._holder)
 
     async def commit(self, *, admitted: bool = True) -> None:
         if not self._rows:
@@ -125,7 +127,7 @@ class Transaction:
     def _clear(self) -> None:
         for request in self.requests:
             request.release()
-        self._rows, self._held, self._deltas, self.requests = [], [], {}, []
+        self._rows, self._held, self._deltas, self.requests, self._holder = [], [], {}, [], None
 
     def _landed(self, held: list[bytes], size: int) -> None:
         if held:

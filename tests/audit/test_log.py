@@ -218,6 +218,7 @@ def test_old_records_move_to_parquet_and_stay_searchable_provable_and_verifiable
         assert audited.cli("audit", "verify").code == 0
         return
     assert "it is missing" in audited.cli("audit", "verify").err
+    shutil.rmtree(audited.home / "data/audit-index", ignore_errors=True)  # After a few seconds it covers the archive.
     assert audited.start().cli("audit", "tail", "--since", datetime.now(UTC).isoformat()).code == 0
     with Browser(audited) as admin:
         admin.submit(admin.get(audited.cli("console", "--json").json["url"]))

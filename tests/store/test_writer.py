@@ -11,7 +11,7 @@ from a2a_gateway.skills.records.rows import RecordRow
 from a2a_gateway.store.journal import files
 from a2a_gateway.store.journal.files import first_sequence, segments
 from a2a_gateway.store.snapshots import snapshots
-from a2a_gateway.store.tables import Row, layout_of, lookup_of
+from a2a_gateway.store.tables import Row, layout_of, lookup_for, lookup_of
 from tests.harness import damage
 from tests.harness.store import BareStore, record_row
 
@@ -107,3 +107,30 @@ def test_old_snapshots_go_and_the_journal_is_kept_back_to_the_oldest_left(store)
     taken[3].path.unlink()
     damage.main(store.data).unlink()
     assert store.is_whole()
+
+
+def test_a_rows_lookup_is_that_of_its_key():
+    assert lookup_for(record_row("é")) == lookup_of(RecordRow, "default", "c", "é")
+
+
+@pytest.mark.embedded
+@pytest.mark.parametrize(("callers", "frames"), [(8, [8] * 3), (32, [16] * 6)])
+def test_many_callers_sync_in_two_halves_so_that_one_runs_while_the_other_waits(store, callers, frames):
+    async def call(running, number):
+        for version in (1, 2, 3):
+            await running.append(record_row(number, version))
+
+    async def work(running):
+        with mock.patch.object(files.Journal, "append", autospec=True, side_effect=files.Journal.append) as append:
+            await asyncio.gather(*(call(running, number) for number in range(callers)))
+        return [len(each.args[1].rows()) for each in append.call_args_list]
+
+    assert store.run(work) == frames
+
+
+def test_closing_waits_for_every_queued_write(store):
+    async def work(running):
+        return [running.writer.append([record_row(number)], admitted=True) for number in range(40)]
+
+    assert [write.result() for write in store.run(work)] == [None] * 40
+    assert store.keys() == list(range(40))

@@ -2,9 +2,11 @@ import itertools
 import shutil
 
 import pytest
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.responses import Response
 
+from a2a_gateway.telemetry.metrics import PrometheusMetrics
 from tests.harness.agents import working_for_ever
 from tests.harness.gateway import envelope, reason_of, wait_until
 from tests.harness.push import Scene
@@ -165,3 +167,24 @@ def test_gauges_follow_what_an_admin_must_see_to(gateway, tool_server, scraper, 
     now, revision = Scrape(scraper), gateway.record_of(reader.ask_for_token())["revision"]
     assert (now("policy_info", revision=revision), now("store_healthy")) == (1, 1)
     assert 0 < now("store_snapshot_age_seconds") < 7200
+
+
+def test_counters_and_histograms_read_as_the_prometheus_librarys_own_do():
+    registry, metrics = CollectorRegistry(), PrometheusMetrics()
+    labels, bounds = (
+        ["kind", "upstream"],
+        [0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300],
+    )
+    counter = Counter("a2a_gateway_upstream_requests", "", [*labels, "outcome", "reason"], registry=registry)
+    histogram = Histogram("a2a_gateway_upstream_response_seconds", "", labels, registry=registry, buckets=bounds)
+    for seconds, name, reason in itertools.product([0, 0.003, *bounds, 301], "ab", [None, "UPSTREAM_TIMEOUT"]):
+        metrics.count_upstream(("agent", name), reason, seconds)
+        counter.labels("agent", name, "failed" if reason else "ok", reason or "").inc()
+        histogram.labels("agent", name).observe(seconds)
+
+    def lines(text):
+        of_upstreams = (line for line in text.decode().splitlines() if "a2a_gateway_upstream_" in line)
+        return [line for line in of_upstreams if "_created" not in line and not line.startswith("# HELP")]
+
+    assert len(expected := lines(generate_latest(registry))) == 42
+    assert lines(metrics.exposition([])) == expected

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
+
+import msgspec
 
 from a2a_gateway._lib.shares import let_others_run
 from a2a_gateway.cards.publish import agent_url
@@ -36,8 +37,7 @@ _INDEXED_CHARACTERS = 2000
 _DECISIONS_PER_TURN, _SCORES_PER_TURN = 16, 256
 
 
-@dataclass(frozen=True)
-class CallerCatalog:
+class CallerCatalog(msgspec.Struct, frozen=True):
     """The tools, skills and agents that one caller may use. Nothing else is listed, found or described."""
 
     _agents: AgentLookup
@@ -45,7 +45,7 @@ class CallerCatalog:
     _public_url: str
     _revision: Revision
     _principal: Principal
-    _callable: dict[Hashable, bool] = field(default_factory=dict, init=False)
+    _callable: dict[Hashable, bool] = {}
     """Policy's decision for each class of tools that the rules treat alike."""
 
     async def tools_after(self, name: str, endpoint: McpEndpoint, *, afresh: bool = True) -> AsyncIterator[mcp.Json]:

@@ -1,6 +1,6 @@
 """The summary of a caller's permissions that `memory.brief` and `context.compile` include."""
 
-from dataclasses import dataclass
+import msgspec
 
 from a2a_gateway._lib.offload import run_throttled
 from a2a_gateway._lib.shares import let_others_run
@@ -18,8 +18,7 @@ from a2a_gateway.skills.catalog import SKILLS
 from a2a_gateway.skills.skill import ResourcePermissions
 
 
-@dataclass(frozen=True)
-class CallerPermissions:
+class CallerPermissions(msgspec.Struct, frozen=True):
     """What policy permits one caller, and what needs an approval. It informs the caller, and grants nothing."""
 
     _revision: Revision

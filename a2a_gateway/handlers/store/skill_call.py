@@ -16,6 +16,7 @@ from a2a_gateway.gate.content_inspection import blocked_refusal, note_findings, 
 from a2a_gateway.guard.findings import Blocked, Finding
 from a2a_gateway.guard.inspection import ContentInspection, taints
 from a2a_gateway.guard.origin_label import OriginLabel, TrustLevel
+from a2a_gateway.guard.prefilter import text_of
 from a2a_gateway.handlers.store.caller_catalog import CatalogFactory
 from a2a_gateway.handlers.store.permissions import CallerPermissions
 from a2a_gateway.identity.principal import Principal
@@ -76,7 +77,9 @@ class SkillRunner:
                 context.details["retry_of"] = first_decision
         else:
             result = await call.skill.run(skill_context, call.input)
-        return await self._label(call, result, skill_context.output_origins, context)
+        if origins := skill_context.output_origins:
+            return await self._label(call, result, origins, context)
+        return result, _origin_of_result(call, "verified", (), context)
 
     async def _label(
         self, call: "SkillCall", result: object, origins: list[OriginLabel], context: CallContext
@@ -88,14 +91,20 @@ class SkillRunner:
                 result, "reply", lambda: _checked_records(inspection, msgspec.json.decode(msgspec.json.encode(result)))
             )
         findings = [*{each.kind: each for origin in origins for each in origin.findings}.values(), *inspection.findings]
-        trust: TrustLevel = min((each.trust for each in origins), key=get_args(TrustLevel).index, default="verified")
+        trust: TrustLevel = min((each.trust for each in origins), key=get_args(TrustLevel).index)
         note_findings(context.details, findings)
         # An admin approved what the registry shows, and every client lists it before it does anything.
         is_registry = call.skill in (tool_search.search, tool_search.describe)
         if not is_registry and (trust == "untrusted" or taints(findings, inspection.checks)):
             await self._taints.mark(context.principal, f"agent:{STORE_AGENT}", context.decision_id)
-        # The input's findings are included, so that a writer learns what was flagged.
-        return result, OriginLabel(str(STORE), None, trust, (*findings, *call.findings), context.decision_id)
+        return result, _origin_of_result(call, trust, findings, context)
+
+
+def _origin_of_result(
+    call: "SkillCall", trust: TrustLevel, findings: Sequence[Finding], context: CallContext
+) -> OriginLabel:
+    """Return a result's label. It includes the input's findings, so that a writer learns what was flagged."""
+    return OriginLabel(str(STORE), None, trust, (*findings, *call.findings), context.decision_id)
 
 
 class SkillCall(InspectedCall, StoringCall):
@@ -125,6 +134,8 @@ class SkillCall(InspectedCall, StoringCall):
     def _inspect_input(self) -> None:
         """Inspect each record's value with its collection's checks, and the rest with those of `[guard]`."""
         revision, rest = self.revision, self._given
+        if self._runner.request_inspection(revision.checks).is_plain(text_of(rest)):  # Then no checks find anything.
+            return
         writes: dict[str, dict[str, Any]] = {}
         if isinstance(self.input, PutRecordInput):
             writes, rest = {"": rest}, rest | {"value": None}

@@ -127,19 +127,20 @@ async def commit(call: SkillContext, request: CommitRecordsInput) -> CommitRecor
 async def _apply(call: SkillContext, writes: Sequence[RecordWrite], fence: WriteFence | None) -> list[int]:
     """Check the fences and conditions, add all the writes to the transaction, and return their versions."""
     project = call.principal.project
-    keys = [(project, write.collection, write.key) for write in writes]
-    fences = {(each.name, each.token) for each in (fence, *(write.fence for write in writes)) if each}
+    lookups = [lookup_of(RecordRow, project, write.collection, write.key) for write in writes]
+    fences = {(write.fence.name, write.fence.token) for write in writes if write.fence}
+    if fence:
+        fences.add((fence.name, fence.token))
     # The leases are locked too, so that nobody takes one over between the check of its fence and the write.
-    leases = [lookup_of(LeaseRow, project, lease) for lease, _ in fences]
-    lookups = [lookup_of(RecordRow, *key) for key in keys]
+    leases = [lookup_of(LeaseRow, project, lease) for lease, _ in fences] if fences else ()
     await call.changes.lock([*lookups, *leases])
     currents = await call.store.look_up(RecordRow, lookups, values=False)
     if fences:
         await asyncio.gather(*(require_held(call, lease, token) for lease, token in fences))
-    versions, written_at = [], moment_after(currents)
-    # A finding's `where` contains the value's keys, which must not survive a purge.
-    findings = dict.fromkeys(msgspec.structs.replace(finding, where="") for finding in call.origin.findings)
-    label = RecordTrustLabel(call.origin.trust, call.origin.signer, tuple(findings))
+    versions, written_at, label = [], moment_after(currents), RecordTrustLabel(call.origin.trust, call.origin.signer)
+    if findings := call.origin.findings:
+        # A finding's `where` contains the value's keys, which must not survive a purge.
+        label.findings = tuple(dict.fromkeys(msgspec.structs.replace(finding, where="") for finding in findings))
     for number, (write, current) in enumerate(zip(writes, currents, strict=True)):
         try:
             value = _checked_value(call, write, current)
@@ -148,7 +149,8 @@ async def _apply(call: SkillContext, writes: Sequence[RecordWrite], fence: Write
                 refusal.message = f"Nothing was written, because of writes[{number}]. {refusal.message}"
                 refusal.metadata["write"] = str(number)
             raise
-        row = next_version(call.principal, call.decision_id, keys[number], current, value, written_at, label)
+        key = project, write.collection, write.key
+        row = next_version(call.principal, call.decision_id, key, current, value, written_at, label)
         call.changes.add(row, replaces=current)
         versions.append(row.version)
     return versions
@@ -176,8 +178,11 @@ def moment_after(currents: Sequence[RecordRow | None]) -> int:
 
     A version dated in the future was written before the clock was corrected, and must not date its successors.
     """
-    now = clock.now_micros()
-    return max([now, *(current.written_at + 1 for current in currents if current and current.written_at <= now)])
+    moment = now = clock.now_micros()
+    for current in currents:
+        if current and current.written_at == now:
+            moment = now + 1
+    return moment
 
 
 def next_version(

@@ -5,7 +5,7 @@ It reads no clock and no search index, so the same stored state gives the same o
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
@@ -132,7 +132,7 @@ async def compile_context(call: SkillContext, request: CompileContextInput) -> C
     item_store = item_store_of(call)
     if request.run:
         item = await _item_of_run(call, request.run, request.item)
-        call = replace(call, hides_confidential=not item.confidential)
+        call = msgspec.structs.replace(call, hides_confidential=not item.confidential)
     else:
         item = await item_store.item(request.item)
     config = await visible_config_of(call, request.memory)
