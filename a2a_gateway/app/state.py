@@ -31,7 +31,7 @@ class StateParts:
 
     replay_cache: ReplayCache
     sessions: SessionStore
-    rate_limiter: SharedRateLimiter
+    rate_limiter: RateLimiter
     owners: TaskOwners
     open_tool_calls: OpenToolCalls
     taints: TaintTracker

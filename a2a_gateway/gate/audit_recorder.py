@@ -1,6 +1,6 @@
 """The audit records of one call: its decision and, if it was permitted, its result."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +24,7 @@ from a2a_gateway.store.transaction import Transaction
 _UNLIMITED_STAGES = ("authenticate", "limit")  # No rate limit bounds the refusals of these stages.
 _MAX_REQUESTS_NAMED = 8  # Keeps a record to a few KB. Each record that a commit writes names its decision anyway.
 _MAX_ARGUMENT_BYTES = 2048
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class AuditRecorder:
@@ -77,10 +78,10 @@ class AuditRecorder:
         """Note the caller's taints, and the arguments whose entries ask for it, unless one is invalid or a secret."""
         record = self._record
         record.tainted_by, record.arguments, record.shadow = list(principal.request_context.tainted_by), {}, None
-        declared = revision.declared_for(request)
-        if request.sent is None or not (declared and any(entry.audit for entry in declared.values())):
+        if request.sent is None or not (declared := revision.declared_for(request)):
             return
-        if not any(finding.startswith("secrets/") for finding in self._record.findings):
+        has_secret = any(finding.startswith("secrets/") for finding in record.findings)
+        if not has_secret and any(entry.audit for entry in declared.values()):
             with suppress(Refusal):
                 self._record.arguments = {
                     argument: RecordedArgument(declared[argument].kind, list(values))
@@ -109,13 +110,10 @@ class AuditRecorder:
     def note_dissent_on_extra(self, revision: Revision, principal: Principal, request: AccessRequest) -> None:
         self._record.shadow = self._record.shadow or self.shadow.dissent_on(revision, principal, request)
 
-    def note_event(self, event: object) -> None:
-        """Add an event or a response to the result's digest."""
+    def note_events(self, events: Sequence[object]) -> None:
+        """Add one or more events, or a response, to the result's digest. Each is a line of it."""
         self._reply_digest = self._reply_digest or self._audit.digest(self.decision_id)
-        if isinstance(event, ExportFile):
-            event = {"rows": event.rows, "sha256": event.sha256}
-            self.details |= event
-        self._reply_digest.add(msgspec.json.encode(event))
+        self._reply_digest.add(_encode_lines(events)[:-1])
 
     async def allow(self) -> None:
         """Write the decision record. The call may go on only once this has returned."""
@@ -130,7 +128,10 @@ class AuditRecorder:
     async def finish(self, reply: object, changes: Transaction, withheld: Refusal | None) -> None:
         """Commit the result record together with the call's own rows. `withheld` is why the reply cannot be sent."""
         if reply is not None and not (self._is_anonymous or withheld):
-            self.note_event(reply)
+            if isinstance(reply, ExportFile):
+                reply = {"rows": reply.rows, "sha256": reply.sha256}
+                self.details |= reply
+            self.note_events((reply,))
         result = self._failure(withheld.reason.name, withheld.cause) if withheld else self._result(outcome="ok")
         self._observation.note(result)
         if not self._is_anonymous:
@@ -194,9 +195,8 @@ class AuditRecorder:
         record.reply_digest, record.details = digest, self.details
         return record
 
-    async def _write(self, record: Record) -> None:
+    def _write(self, record: Record) -> Awaitable[None]:
         self._observation.note(record)
         if self._is_anonymous:
-            await self._audit.write_anonymous(record)
-        else:
-            await self._audit.write(record, admitted=record.kind == "result")
+            return self._audit.write_anonymous(record)
+        return self._audit.write(record, admitted=record.kind == "result")

@@ -185,8 +185,8 @@ class Gate:
                 if not authorized.has_emitted:  # A send's task now has its owner, so a disconnect loses nothing.
                     watcher.cancel_on_disconnect()
                 await self._reauthorizer.confirm(authorized)
-                for event in events:
-                    recorder.note_event(event)
+                if events:
+                    recorder.note_events(events)
                 await exchange.send_events(events)
                 authorized.has_emitted = True
 
