@@ -6,13 +6,11 @@ import os
 import signal
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from types import FrameType
 from typing import TYPE_CHECKING
 
-import uvicorn
 import uvloop
 
 from a2a_gateway._lib.extras import require_extra
@@ -22,7 +20,7 @@ from a2a_gateway.app import RunningGateway, open_gateway
 from a2a_gateway.config.home import SETTINGS_FILE, Home
 from a2a_gateway.config.settings import LogFormat, Settings
 from a2a_gateway.config.urls import bracketed
-from a2a_gateway.edge.http.connection import LAST_REQUEST_SECONDS, BoundedHttpProtocol
+from a2a_gateway.edge.http.connection import LAST_REQUEST_SECONDS, HttpServerState, InboundConnection
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
 from a2a_gateway.edge.http.listener import BACKLOG, AcceptedConnection, SocketListener
 from a2a_gateway.edge.tls import RENEWAL_CHECK_SECONDS, ListenerTls
@@ -35,6 +33,8 @@ if TYPE_CHECKING:
     from a2a_gateway.edge.grpc.server import GrpcServer
 
 log = logging.getLogger(__name__)
+
+_DRAIN_CHECK_SECONDS = 0.1
 
 
 def serve(home: Home, log_format: LogFormat | None = None) -> None:
@@ -65,17 +65,19 @@ def _serve(home: Home, settings: Settings) -> None:
         raise kind(f"the gateway cannot start: {refusal.cause}") from None
 
 
-class _Server(uvicorn.Server):
-    """This uvicorn server has no socket of its own. The gateway's listeners share one limit on connections."""
+class _Server:
+    """The server has the listeners, which share one limit on connections, and takes the steps of a stop."""
 
     grpc: "GrpcServer | None" = None
 
-    def __init__(self, config: uvicorn.Config, settings: Settings, on_drain: Callable[[], None]):
-        super().__init__(config)
+    def __init__(self, gateway: RunningGateway, settings: Settings) -> None:
         limits = settings.limits
         self.limiter = ConnectionLimiter(_affordable_connections(limits.open_connections), limits.unread_bytes)
-        self._stop_delay_seconds, self._on_drain = settings.stop_delay_seconds, on_drain
+        self.state = HttpServerState(gateway.app, limits, self.limiter)
+        self.should_stop = asyncio.Event()
+        self._stop_delay_seconds, self._on_drain = settings.stop_delay_seconds, gateway.begin_stopping
         self._listeners: list[SocketListener] = []
+        self._skips_drain = False
 
     def accept_on(
         self,
@@ -87,30 +89,36 @@ class _Server(uvicorn.Server):
 
     def retire_connections(self) -> None:
         """Have each caller close its connection after a response, so that no request meets a closing connection."""
-        for connection in self.server_state.connections:
-            connection.retire(within=0)
+        for connection in self.state.connections:
+            connection.is_retired = True
         if self.grpc:
-            self.grpc.retire_connections(also_later_ones=self.server_state.lame_duck)
+            self.grpc.retire_connections(also_later_ones=self.state.is_stopping)
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+    async def serve(self) -> None:
+        """Serve until `should_stop` is set, and then let the open calls finish."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._handle_signal, number)
+        for listener in self._listeners:
+            listener.start()
+        await self.should_stop.wait()
+        await self._stop_listening()
+        await self._drain()
+
+    def _handle_signal(self, number: int) -> None:
         """After a first SIGTERM, serve on while a load balancer notices. Any other signal begins the drain."""
-        if sig == signal.SIGTERM and self._stop_delay_seconds and not self.server_state.lame_duck:
+        if number == signal.SIGTERM and self._stop_delay_seconds and not self.state.is_stopping:
             log.info("stopping: /readyz fails, and calls are served for %g more seconds", self._stop_delay_seconds)
-            asyncio.get_running_loop().call_later(self._stop_delay_seconds, super().handle_exit, sig, frame)
+            asyncio.get_running_loop().call_later(self._stop_delay_seconds, self.should_stop.set)
         else:
-            super().handle_exit(sig, frame)
+            self._skips_drain |= number == signal.SIGINT and self.should_stop.is_set()
+            self.should_stop.set()
         self._announce_stop()
 
     def _announce_stop(self) -> None:
-        self.server_state.lame_duck = True  # It fails /readyz, and retires each later connection.
+        self.state.is_stopping = True
         self.retire_connections()
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup([])
-        for listener in self._listeners:
-            listener.start()
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+    async def _stop_listening(self) -> None:
         self._announce_stop()
         self._on_drain()
         for listener in self._listeners:
@@ -123,17 +131,24 @@ class _Server(uvicorn.Server):
                     await self.grpc.wait_until_closed()
         for listener in self._listeners:
             listener.cut_off_handshakes()
+
+    async def _drain(self) -> None:
+        state = self.state
         if self.grpc:
             self.grpc.begin_drain()
-        await super().shutdown()
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Handle signals here, since uvicorn would raise the signal again at the end, before the store is closed."""
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, self.handle_exit, number, None)
-        yield
+        for connection in list(state.connections):
+            connection.shutdown()
+        await asyncio.sleep(_DRAIN_CHECK_SECONDS)  # A gRPC call that has just arrived has no task yet.
+        try:
+            async with asyncio.timeout(state.limits.drain_seconds):
+                while (state.connections or state.tasks) and not self._skips_drain:  # noqa: ASYNC110
+                    await asyncio.sleep(_DRAIN_CHECK_SECONDS)
+        except TimeoutError:
+            log.error("the graceful stop is over the limit drain_seconds, so %d calls are cut off", len(state.tasks))
+            for task in state.tasks:
+                task.cancel()
+        if state.tasks:  # They record that they were cut off.
+            await asyncio.wait(state.tasks, timeout=1)
 
 
 async def _run(home: Home, settings: Settings, tls: ListenerTls | None) -> None:
@@ -155,25 +170,13 @@ async def _run(home: Home, settings: Settings, tls: ListenerTls | None) -> None:
                 except Exception:
                     log.exception("the reload failed, and the old revision stays active")
 
-        config = uvicorn.Config(
-            gateway.app,
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,  # The audit log has each call, and a logged query string could hold a token.
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=settings.limits.idle_connection_seconds,
-            timeout_graceful_shutdown=settings.limits.drain_seconds,
-        )
         reloading = asyncio.create_task(reload_on_hangup())
         async with AsyncExitStack() as stack:
-            server, limits = _Server(config, settings, gateway.begin_stopping), settings.limits
+            server = _Server(gateway, settings)
             server.accept_on(
                 stack.enter_context(_listen(settings.server.host, settings.server.port)),
                 (lambda: tls.http) if tls else None,
-                lambda each: BoundedHttpProtocol(server, each, limits, server.limiter),
+                partial(InboundConnection, server.state),
             )
             if grpc_port := settings.server.grpc_port:
                 await stack.enter_async_context(_serving_grpc(settings, grpc_port, tls, gateway, server))
@@ -181,10 +184,8 @@ async def _run(home: Home, settings: Settings, tls: ListenerTls | None) -> None:
                 renew = partial(tls.renew_if_changed, server.retire_connections)
                 await stack.enter_async_context(repeating("renewing the certificate", renew, RENEWAL_CHECK_SECONDS))
             log.info("serving %s on %s:%d", settings.public_url, bracketed(settings.server.host), settings.server.port)
-            gateway.store.applier.lost.add_done_callback(lambda _: setattr(server, "should_exit", True))
+            gateway.store.applier.lost.add_done_callback(lambda _: server.should_stop.set())
             await server.serve()
-            if cut_off := server.server_state.tasks:  # They have been cancelled, and are recording that.
-                await asyncio.wait(cut_off, timeout=1)
         reloading.cancel()
     log.info("stopped")
 
@@ -198,7 +199,7 @@ async def _serving_grpc(
 
     parts = GrpcDependencies(gateway.http, gateway.a2a, grpc_origin(settings.public_url, str(settings.grpc_address)))
     with _listen(settings.server.host, port) as listening:
-        async with GrpcServer(gateway.gate, parts, server.limiter, server.server_state.tasks) as grpc_server:
+        async with GrpcServer(gateway.gate, parts, server.limiter, server.state.tasks) as grpc_server:
             server.accept_on(listening, (lambda: tls.grpc) if tls else None, grpc_server.new_connection)
             server.grpc = grpc_server
             log.info("serving gRPC at %s on %s:%d", settings.grpc_address, bracketed(settings.server.host), port)

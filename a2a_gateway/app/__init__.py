@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from starlette.routing import Router
-
 from a2a_gateway._lib.offload import tune_garbage_collector
 from a2a_gateway.app.admin import start_admin
 from a2a_gateway.app.agent_handlers import start_agent_handlers
@@ -22,6 +20,7 @@ from a2a_gateway.config.home import Home
 from a2a_gateway.config.settings import Settings
 from a2a_gateway.edge.http.a2a import A2aHandlers
 from a2a_gateway.edge.http.exchange import HttpDependencies
+from a2a_gateway.edge.routes import GatewayRouter
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.handlers.mcp_notifications.waker import StreamWaker
 from a2a_gateway.reload.active_policy import ActivePolicy
@@ -35,7 +34,7 @@ __all__ = ["RunningGateway", "open_gateway", "rebuilder_for"]
 class RunningGateway:
     """The parts of an open gateway that the server process uses: what its listeners call, and what SIGHUP reloads."""
 
-    app: Router
+    app: GatewayRouter
     gate: Gate
     http: HttpDependencies
     a2a: A2aHandlers

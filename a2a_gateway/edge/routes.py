@@ -1,13 +1,14 @@
 """The route table. Only health, OAuth, public keys, metadata and the console's static files are outside the gate."""
 
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from a2a_gateway.admin.api import AdminApi
 from a2a_gateway.config.keyring import Keyring
@@ -20,12 +21,12 @@ from a2a_gateway.edge.http.cards import (
     NoAgentNameExchange,
     StrictCardExchange,
 )
-from a2a_gateway.edge.http.connection import STOPPING
 from a2a_gateway.edge.http.cors import CrossOriginRoutes
 from a2a_gateway.edge.http.exchange import ExchangeFactory, GatedEndpoint, HttpDependencies, HttpExchange
 from a2a_gateway.edge.http.mcp import McpExchange
 from a2a_gateway.edge.http.metrics import MetricsExchange, MetricsScrapeCall
 from a2a_gateway.edge.http.push import PushEventExchange
+from a2a_gateway.edge.http.request import STOPPING
 from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.handlers.a2a.card_calls import CardHandler
@@ -95,21 +96,35 @@ def public_routes(keys: Keyring, store: Store) -> list[Route]:
     return [Route(JWKS_PATH, public_keys), Route("/healthz", alive), Route("/readyz", ready)]
 
 
-class GatewayRouter(Router):
+class GatewayRouter:
     """The router of all requests. It serves each path with and without the public URL's prefix, for any proxy."""
 
     def __init__(self, gate: Gate, http: HttpDependencies, gated: GatedRoutes, others: list[Route]) -> None:
         endpoint = partial(GatedEndpoint, gate, http)
-        routes = [*(Route(path, endpoint(exchange)) for path, exchange in gated.items()), *others]
+        self.routes = [*(Route(path, endpoint(exchange)) for path, exchange in gated.items()), *others]
         # Discovery probes several well-known paths without a token, and must get a 404 for those that are absent.
-        routes.append(Route("/.well-known/{path:path}", endpoint(AnonymousExchange)))
-        # Starlette would build its slash redirects from the Host header.
-        super().__init__(routes, redirect_slashes=False, default=endpoint(HttpExchange))
+        self.routes.append(Route("/.well-known/{path:path}", endpoint(AnonymousExchange)))
+        self.default = endpoint(HttpExchange)
+        self._by_first_segment: dict[str, list[Route]] = {}
+        for route in self.routes:
+            self._by_first_segment.setdefault(route.path.split("/")[1], []).append(route)
         self._prefix = urlsplit(http.public_url).path.encode()
-        if http.cors_origins:
-            self.middleware_stack = CrossOriginRoutes(self.middleware_stack, http.cors_origins)
+        self._app: ASGIApp = CrossOriginRoutes(self._route, http.cors_origins) if http.cors_origins else self._route
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (cut := len(self._prefix)) and scope["raw_path"].startswith(self._prefix + b"/"):
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if self._prefix and scope["raw_path"].startswith(self._prefix + b"/"):
+            cut = len(self._prefix)
             scope = {**scope, "path": scope["path"][cut:], "raw_path": scope["raw_path"][cut:]}
-        await super().__call__(scope, receive, send)
+        return self._app(scope, receive, send)
+
+    def _route(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        """Call the first route with the request's path and method. A route with only its path responds 405."""
+        path, other_method = scope["path"], None
+        for route in self._by_first_segment.get(path[1:].partition("/")[0], ()):
+            if found := route.path_regex.match(path):
+                if route.methods is None or scope["method"] in route.methods:
+                    scope["path_params"] = found.groupdict()
+                    return route.app(scope, receive, send)
+                other_method = other_method or route
+        scope["path_params"] = {}
+        return (other_method.handle if other_method else self.default)(scope, receive, send)

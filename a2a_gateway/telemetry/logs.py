@@ -49,8 +49,6 @@ def log_to_stderr(log_format: LogFormat) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(log_format == "json")
     logging.getLogger("a2a_gateway").setLevel(logging.INFO)
-    # uvicorn warns of each malformed request, which would let an unauthenticated caller fill the disk.
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)
 
 
 def _request_ids() -> dict[str, str]:

@@ -8,15 +8,12 @@ from contextlib import suppress
 from typing import Self
 from urllib.parse import unquote
 
-from starlette.requests import empty_receive
-
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.edge.grpc.connection import GrpcConnection
 from a2a_gateway.edge.grpc.exchange import GrpcDependencies, GrpcExchange
 from a2a_gateway.edge.grpc.stream import GrpcStream
-from a2a_gateway.edge.http.connection import CLIENT_CERTIFICATE
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
-from a2a_gateway.edge.http.request import HeaderIndexedRequest
+from a2a_gateway.edge.http.request import CLIENT_CERTIFICATE, GatedRequest, scope_headers
 from a2a_gateway.gate.gate import Gate
 from a2a_gateway.net.grpc_library import grpc
 from a2a_gateway.net.relay_sockets import RelaySockets
@@ -95,12 +92,13 @@ class GrpcServer(grpc.GenericRpcHandler):
             "method": "POST",
             "path": method,
             "raw_path": method.encode(),
-            "headers": [(name.encode(), value.encode()) for name, value in metadata if isinstance(value, str)],
+            "path_params": {},
+            **scope_headers((name.encode(), value.encode()) for name, value in metadata if isinstance(value, str)),
             "client": connection.client,
             "state": stream.state,
             CLIENT_CERTIFICATE: connection.certificate,
         }
-        exchange = GrpcExchange(self._parts, HeaderIndexedRequest(scope, empty_receive), stream)
+        exchange = GrpcExchange(self._parts, GatedRequest(scope), stream)
         self._tasks.add(task := asyncio.create_task(self._handle(exchange)))
         task.add_done_callback(self._tasks.discard)
         connection.begin_call(stream)

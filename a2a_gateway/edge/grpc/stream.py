@@ -8,7 +8,7 @@ from typing import Any
 from a2a_gateway.config.limits import KIB
 from a2a_gateway.edge.grpc.connection import GrpcConnection
 from a2a_gateway.edge.http.body import body_timed_out
-from a2a_gateway.edge.http.connection import CALLER, DISCONNECTED, note_disconnect
+from a2a_gateway.edge.http.request import CALLER, DISCONNECTED, note_disconnect
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.net.byte_budget import REQUESTS, SMALL_BYTES
 from a2a_gateway.net.grpc_library import grpc

@@ -12,6 +12,7 @@ from starlette.types import Send
 from a2a_gateway._lib.offload import parse_off_loop
 from a2a_gateway.config.fields import NAME_PATTERN, STORE_AGENT
 from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
+from a2a_gateway.edge.http.request import HEADER_INDEX
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.handlers.a2a.agent_call import AgentHandler
@@ -28,6 +29,7 @@ from a2a_gateway.revision.revision import Revision
 from a2a_gateway.upstream.a2a.transport import EXTENSIONS_HEADERS, A2aExtensions, listed_extensions
 
 _VERSION = "A2A-Version"
+_EXTENSIONS, _LEGACY_EXTENSIONS = map(str.lower, EXTENSIONS_HEADERS)
 
 
 def agent_name_in(request: Request) -> str:
@@ -42,8 +44,10 @@ def checked_agent_name(name: str) -> str:
 
 
 def requested_extensions(request: Request) -> A2aExtensions:
-    named = [value for name in EXTENSIONS_HEADERS for value in request.headers.getlist(name)]
-    return A2aExtensions(listed_extensions(named))
+    headers = request.scope[HEADER_INDEX]
+    if _EXTENSIONS not in headers and _LEGACY_EXTENSIONS not in headers:
+        return A2aExtensions()
+    return A2aExtensions(listed_extensions(headers.get(_EXTENSIONS, []) + headers.get(_LEGACY_EXTENSIONS, [])))
 
 
 @dataclass(frozen=True)
@@ -67,10 +71,11 @@ class _A2aExchange(HttpExchange, ABC):
     def __init__(self, handlers: A2aHandlers, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
         self._handlers, self.agent_name = handlers, request.path_params["name"]
-        self.resource, headers = agent_audience(self.public_url, self.agent_name), request.headers
+        self.resource, headers = agent_audience(self.public_url, self.agent_name), self.header_index
         in_query = request.query_params.getlist(_VERSION) if request.scope["query_string"] else []
-        self._wire = A2aWireFormat(self.BINDING, asked_version(headers.getlist(_VERSION) + in_query))
+        self._wire = A2aWireFormat(self.BINDING, asked_version(headers.get("a2a-version", []) + in_query))
         self._codec = self._wire.codec(self.limits)
+        self.media_type = self._codec.media_type
         self._extensions = requested_extensions(request)
 
     @abstractmethod
@@ -89,9 +94,10 @@ class _A2aExchange(HttpExchange, ABC):
         return self._handlers.call(revision, principal, name, self._parsed)
 
     def headers(self, extra: Mapping[str, str]) -> dict[str, str]:
-        activated = ",".join(sorted(self._extensions.activated))
-        names = EXTENSIONS_HEADERS[: 2 if self._codec.is_legacy else 1] if activated else ()
-        return super().headers({"Content-Type": self._codec.media_type, **dict.fromkeys(names, activated), **extra})
+        if activated := self._extensions.activated:
+            names = EXTENSIONS_HEADERS[: 2 if self._codec.is_legacy else 1]
+            extra = {**dict.fromkeys(names, ",".join(sorted(activated))), **extra}
+        return super().headers(extra)
 
     async def send_reply(self, reply: object) -> None:
         if self._stream:
@@ -135,7 +141,7 @@ class RestExchange(_A2aExchange):
         super().charge_to(principal)
         if principal.legacy_rest:
             self._codec = self._wire.codec(self.limits, python_sdk=principal.legacy_rest == "python-sdk")
-        elif self.request.headers.get("user-agent", "").startswith("python-httpx"):
+        elif self.header_index.get("user-agent", [""])[0].startswith("python-httpx"):
             self._codec = self._wire.codec(self.limits, python_sdk=None)
 
     def _http_request(self, body: bytes) -> A2aHttpRequest:

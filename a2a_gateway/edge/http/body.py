@@ -3,24 +3,35 @@
 import asyncio
 import zlib
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 
 from starlette.requests import Request
 
-from a2a_gateway.edge.http.connection import BODY_COMPLETE, CALLER
+from a2a_gateway.edge.http.request import BODY_COMPLETE, CALLER, HEADER_INDEX
 from a2a_gateway.errors import Reason, Refusal, over_limit
 from a2a_gateway.net.byte_budget import REQUESTS, SMALL_BYTES, ByteReservation
 
 
 async def read_body(request: Request, limit_name: str, max_bytes: int, max_seconds: float) -> bytes:
     """Return the body, decompressed if it is gzip. `limit_name` is the limit that a refusal for size names."""
+    headers, length = request.scope[HEADER_INDEX], None
+    if "content-length" in headers:
+        length = int(headers["content-length"][0].lstrip("0")[:20] or 0)
+        # Most bodies come with their head, and are too small for any limit to apply.
+        is_plain = length <= SMALL_BYTES and length <= max_bytes and "content-encoding" not in headers
+        if is_plain and BODY_COMPLETE in request.scope["state"] and "body" in (message := await request.receive()):
+            whole: bytes = message["body"]
+            return whole
     too_large = partial(over_limit, "The request", limit_name, max_bytes)
-    encoding = _checked_encoding(request, max_bytes, too_large)
+    encoding = ",".join(headers.get("content-encoding", ())).strip().lower()
+    if encoding not in ("", "identity", "gzip"):
+        raise Refusal(Reason.UNSUPPORTED_ENCODING, "The only Content-Encoding supported is gzip.")
+    if length and length > max_bytes:
+        raise too_large()
     body, reservation, has_more = bytearray(), None, True
     try:
-        # Most bodies come with their head, and a timer would cost more than reading them.
-        async with nullcontext() if BODY_COMPLETE in request.scope["state"] else asyncio.timeout(max_seconds):
+        async with asyncio.timeout(max_seconds):
             while has_more:
                 message = await request.receive()
                 if message["type"] == "http.disconnect":
@@ -46,21 +57,6 @@ async def read_body(request: Request, limit_name: str, max_bytes: int, max_secon
 def body_timed_out(seconds: float) -> Refusal:
     text = f"The body took longer than the limit request_seconds ({seconds:g})."
     return Refusal(Reason.REQUEST_TIMEOUT, text, cause="over request_seconds")
-
-
-def _checked_encoding(request: Request, max_bytes: int, too_large: Callable[[], Refusal]) -> str:
-    encodings, length = [], 0
-    for name, value in request.scope["headers"]:
-        if name == b"content-length":
-            length = int(value.lstrip(b"0")[:20] or 0)
-        elif name == b"content-encoding":
-            encodings.append(value.decode("latin-1"))
-    encoding = ",".join(encodings).strip().lower()
-    if encoding not in ("", "identity", "gzip"):
-        raise Refusal(Reason.UNSUPPORTED_ENCODING, "The only Content-Encoding supported is gzip.")
-    if length > max_bytes:
-        raise too_large()
-    return encoding
 
 
 def _reserve(request: Request) -> ByteReservation:

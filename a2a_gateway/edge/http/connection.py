@@ -1,233 +1,301 @@
-"""uvicorn's HTTP protocol, with limits added on what a connection may send, queue and leave unread."""
+"""A caller's HTTP/1.1 connection, on llhttp, with limits on what it may send, queue and leave unread."""
 
 import asyncio
+import math
 import socket
-from collections.abc import Awaitable
 from contextlib import suppress
-from functools import partial
-from http import HTTPStatus
-from typing import Any
+from contextvars import Context
+from dataclasses import dataclass, field
+from typing import Any, cast
+from urllib.parse import unquote
 
 import httptools
-import msgspec
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from uvicorn import Server
-from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import ASGIApp
 
 from a2a_gateway.config.limits import KIB, Limits
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
-from a2a_gateway.errors import Refusal, over_limit
+from a2a_gateway.edge.http.request import (
+    BODY_COMPLETE,
+    CALLER,
+    CLIENT_CERTIFICATE,
+    HEADER_INDEX,
+    STOPPING,
+    AsgiHeaders,
+    HeaderIndex,
+    note_disconnect,
+)
+from a2a_gateway.edge.http.request_cycle import WRITE_BYTES, RequestCycle
+from a2a_gateway.edge.http.response_head import raw_refusal_response, raw_text_response
+from a2a_gateway.errors import over_limit
 from a2a_gateway.jose.certificates import ClientCertificate, certificate_from_der
 from a2a_gateway.jose.keys import KeyFormatError
-from a2a_gateway.net.byte_budget import REPLIES
 from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
-from a2a_gateway.protocol.error_details import rpc_status
 
-CLIENT_CERTIFICATE = "a2a_gateway.client_certificate"
-"""The key of the TLS client certificate in a request's scope. uvicorn does not pass the certificate on."""
-BODY_COMPLETE = "a2a_gateway.body_complete"
-"""A key that is set in the scope's `state` once the whole body has arrived."""
-CALLER = "a2a_gateway.caller"
-"""The `state` key of the caller that the request is charged to, once the gate has authenticated it."""
-DISCONNECTED = "a2a_gateway.disconnected"
-"""A `state` key that is set if the connection is lost before the response is complete."""
-ON_DISCONNECT = "a2a_gateway.on_disconnect"
-"""The `state` key of a callback to run at that moment."""
-STOPPING = "a2a_gateway.stopping"
-"""A `state` key that is set if the request came after the gateway was told to stop."""
 LAST_REQUEST_SECONDS = 1
 """The time in which a connection that is already accepted can still send a request, once the listener has closed."""
 _BODY_PIECES_AT_ONCE = 256  # One read has more pieces only if its body comes in tiny chunks.
-_WRITE_BYTES = 64 * KIB
+_UNRECEIVED_BYTES = 64 * KIB  # Reading pauses while more of a body than this waits for its route.
 
 
 class _StopParsing(Exception):
     """Raised in a parser callback to stop the parser."""
 
 
-class _ParsingFlowControl(FlowControl):
-    """uvicorn's flow control, changed so that reading stays paused while earlier input is still being parsed."""
+@dataclass
+class HttpServerState:
+    """The state that all connections of the server share."""
 
-    parsing: asyncio.Task[None] | None = None
+    app: ASGIApp
+    limits: Limits
+    limiter: ConnectionLimiter
+    connections: set["InboundConnection"] = field(default_factory=set)
+    tasks: set[asyncio.Task[None]] = field(default_factory=set)
+    """The task of each request, while it runs."""
+    is_stopping: bool = False
+    """Whether the gateway was told to stop. That fails /readyz, and retires each later connection."""
 
-    def resume_reading(self) -> None:
-        if self.read_paused and not self.parsing:
-            super().resume_reading()
 
+class InboundConnection(asyncio.Protocol):
+    """One HTTP/1.1 connection, with limits on its headers, on pipelining, and on slow senders and readers.
 
-class BoundedHttpProtocol(HttpToolsProtocol):
-    """One HTTP/1.1 connection, with limits on its headers, on pipelining, and on slow senders and readers."""
+    It has one request at a time, which it runs in a task of its own as a call of the ASGI app.
+    """
 
-    flow: _ParsingFlowControl
-    _app: ASGIApp
-    _certificate: ClientCertificate | None = None
-    _in_head = True
-    _is_between_requests = False
-    """Whether a whole request has arrived, and no byte of the next."""
-    _framing_bytes = 0
-    """The bytes received since the last body data: a head, a chunk's size line or trailers."""
-    _body_pieces = 0
-    _sliced_bytes = 0
-    """The size of the large response or event that is being sent. All of it stays in memory until its end."""
-    _rest_of_event = b""
-    _ignores_input = False
-    _head_without_upgrade: bytes | None = None
-    _head_deadline: asyncio.TimerHandle | None = None
-    _write_deadline: asyncio.TimerHandle | None = None
+    transport: asyncio.Transport
 
-    def __init__(self, server: Server, connection: socket.socket, limits: Limits, limiter: ConnectionLimiter) -> None:
-        super().__init__(server.config, server.server_state, {})
-        self._socket, self.limits, self._limiter = connection, limits, limiter
-        self._app, self.app = self.app, self._serve
+    def __init__(self, server: HttpServerState, connection: socket.socket) -> None:
+        self._server, self._socket, self._loop = server, connection, asyncio.get_running_loop()
+        self.limits, self._limiter = server.limits, server.limiter
+        self.is_retired = False
+        """Whether the next response closes the connection."""
+        self.write_resumed: asyncio.Event | None = None
+        """While the caller is behind with reading, the event that is set when it has caught up."""
+        self._cycle: RequestCycle | None = None
+        """The latest request whose head has arrived."""
+        self._url, self._headers, self._fields = b"", HeaderIndex(), 0
+        self._head_without_upgrade: bytes | None = None
+        self._in_head = True
+        self._is_between_requests = False
+        """Whether a whole request has arrived, and no byte of the next."""
+        self._framing_bytes = 0
+        """The bytes received since the last body data: a head, a chunk's size line or trailers."""
+        self._body_pieces = 0
+        self._ignores_input = self._is_read_paused = self._has_head_deadline = False
+        self._parsing: asyncio.Task[None] | None = None
+        self._closes_at = self._timer_at = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._write_deadline: asyncio.TimerHandle | None = None
 
     @property
     def caller(self) -> str:
-        cycle = self.cycle
-        is_busy = cycle is not None and (not cycle.response_complete or self.flow.write_paused)
-        return cycle.scope["state"].get(CALLER, "") if is_busy else ""
+        cycle = self._cycle
+        return cycle.state.get(CALLER, "") if cycle and (not cycle.is_complete or self.write_resumed) else ""
 
     @property
     def waits_for_caller(self) -> bool:
-        return self.flow.write_paused or BODY_COMPLETE not in self.cycle.scope["state"]
+        return bool(self.write_resumed or not self._is_between_requests)
 
     def cut_off(self) -> None:
-        with suppress(OSError):  # There is no transport during a TLS handshake.
+        self._ignores_input = True
+        with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        if self.transport:
+        if self in self._server.connections:  # There is no transport during a TLS handshake.
             self.transport.abort()
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.flow = _ParsingFlowControl(transport)
-        transport.set_write_buffer_limits(_WRITE_BYTES)
-        self._certificate = peer_certificate(transport)
-        self._start_head_deadline()
+    def close(self, last_bytes: bytes = b"") -> None:
+        self._ignores_input = True
+        if not self.transport.is_closing():
+            self.transport.write(last_bytes)
+            self.transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport, self.is_retired = cast(asyncio.Transport, transport), self._server.is_stopping
+        self.transport.set_write_buffer_limits(WRITE_BYTES)
+        self._server.connections.add(self)
+        peer = transport.get_extra_info("peername")
+        self._client, self._certificate = peer and peer[:2], peer_certificate(transport)
+        self._parser = self._new_parser()
+        self._start_head_deadline(self.limits.request_seconds)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        for deadline in (self._head_deadline, self._write_deadline):
-            if deadline:
-                deadline.cancel()
+        self._ignores_input = True
+        self._server.connections.discard(self)
         self._limiter.leave(self)
-        self.app = self._app  # Breaks a reference cycle, which would last until a garbage collection.
-        super().connection_lost(exc)
-        if (cycle := self.cycle) and not cycle.response_complete:
-            note_disconnect(cycle.scope["state"])
+        self.resume_writing()
+        if self._timer:
+            self._timer.cancel()
+        # Both refer to this connection, and would keep it in memory until a garbage collection.
+        cycle, self._cycle = self._cycle, None
+        del self._parser
+        if cycle and not cycle.is_complete:
+            if cycle.reader:
+                cycle.reader.set()
+            note_disconnect(cycle.state)
 
     def data_received(self, data: bytes) -> None:
         if rest := self._parse(data):
-            self.flow.pause_reading()
-            self.flow.parsing = self.loop.create_task(self._parse_in_turns(rest))
+            self._parsing = self._loop.create_task(self._parse_in_turns(rest))
+        if self._is_read_paused or not self._is_between_requests or rest:
+            self.update_reading()
+
+    def update_reading(self) -> None:
+        """Pause reading only while input waits for the parser or the route, since a disconnect then goes unseen."""
+        is_behind = not self._in_head and self._cycle is not None and len(self._cycle.body) > _UNRECEIVED_BYTES
+        pauses = is_behind or self._parsing is not None
+        if pauses != self._is_read_paused and not self.transport.is_closing():
+            self._is_read_paused = pauses
+            (self.transport.pause_reading if pauses else self.transport.resume_reading)()
 
     async def _parse_in_turns(self, rest: bytes) -> None:
         time_slice = TimeSlice(("requests", self.caller))
         while rest:
             await time_slice.pause_if_spent()
             rest = self._parse(rest)
-        self.flow.parsing = None
-        waits_for_reader = self.cycle.more_body and len(self.cycle.body) > HIGH_WATER_LIMIT
-        if not (waits_for_reader or self.transport.is_closing()):
-            self.flow.resume_reading()
+        self._parsing = None
+        self.update_reading()
 
     def _parse(self, data: bytes) -> bytes:
         """Parse some input and return the rest, so that a body in tiny chunks does not delay other callers."""
-        if self.transport.is_closing():
-            return b""
-        self._unset_keepalive_if_required()
         offset = self._body_pieces = 0
-        while offset < len(data) and not (self._ignores_input or self.transport.is_closing()):
-            if self._body_pieces > _BODY_PIECES_AT_ONCE:
-                return data[offset:]
+        while offset < len(data) and self._body_pieces <= _BODY_PIECES_AT_ONCE:
+            if self._ignores_input:
+                return b""
             # Small pieces also let the parser see a head's end before a large body counts against header_bytes.
             piece = data[offset : offset + PIECE_BYTES]
+            offset += len(piece)
             self._framing_bytes += len(piece)
-            offset += self._feed(piece)
+            try:
+                self._parser.feed_data(piece)
+            except httptools.HttpParserUpgrade as upgrade:
+                data, offset = self._decline_upgrade() + data[offset - len(piece) + upgrade.args[0] :], 0
+            except httptools.HttpParserError:
+                if not self._ignores_input:
+                    self.close(raw_text_response(400, "Invalid HTTP request received."))
             if self._framing_bytes > self.limits.header_bytes and not self._ignores_input:
                 self._refuse_head("header_bytes", self.limits.header_bytes)
-        if self.cycle is None or self.cycle.response_complete:
-            if self._is_between_requests:  # This was the end of a body whose refusal has been sent.
-                self._cancel_head_deadline()
-                self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
-            else:
-                self._start_head_deadline()
-        return b""
+        if (cycle := self._cycle) and not cycle.is_complete:
+            if cycle.reader:
+                cycle.reader.set()
+        elif self._is_between_requests:  # This was the end of a body whose refusal has been sent.
+            self._has_head_deadline = False
+            self._close_after(self.limits.idle_connection_seconds)
+        elif not self._has_head_deadline:
+            self._start_head_deadline(self.limits.request_seconds)
+        return data[offset:]
 
-    def _feed(self, piece: bytes) -> int:
-        """Feed the parser, and return how many bytes it took."""
-        try:
-            self.parser.feed_data(piece)
-        except httptools.HttpParserUpgrade as upgrade:
-            # The parser skips the body of a request that offers an upgrade, as curl and Java do for HTTP/2,
-            # and would read that body as the next request. So the head is parsed again without the offer.
-            head, self._head_without_upgrade = self._head_without_upgrade, None
-            if head is None:
-                self.send_400_response("CONNECT is not supported.")
-            else:
-                self.parser = httptools.HttpRequestParser(self)
-                self._feed(head)
-            return int(upgrade.args[0])
-        except httptools.HttpParserError:
-            if not self._ignores_input:
-                self.send_400_response("Invalid HTTP request received.")
-        return len(piece)
+    def _new_parser(self) -> httptools.HttpRequestParser:
+        parser = httptools.HttpRequestParser(self)
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)  # It drops what follows a last request.
+        return parser
+
+    def _decline_upgrade(self) -> bytes:
+        """Return the head without its offer of an upgrade, which curl and Java make for HTTP/2, to be parsed again.
+
+        The parser skips the body of such a request, and would read that body as the next request.
+        """
+        head, self._head_without_upgrade = self._head_without_upgrade, None
+        if head is None:
+            self.close(raw_text_response(400, "CONNECT is not supported."))
+            return b""
+        self._parser, self._framing_bytes = self._new_parser(), 0
+        return head
 
     def on_message_begin(self) -> None:
-        # uvicorn would queue pipelined requests without end. HTTP lets us answer one and close instead.
-        if self.cycle is not None and not self.cycle.response_complete:
-            self._ignores_input, self.cycle.keep_alive = True, False
+        # Pipelined requests could be queued without end. HTTP lets us answer one and close instead.
+        if (cycle := self._cycle) and not cycle.is_complete:
+            self._ignores_input, cycle.keeps_alive = True, False
             raise _StopParsing
-        super().on_message_begin()
         self._is_between_requests = False
-        self.scope[CLIENT_CERTIFICATE] = self._certificate  # type: ignore[literal-required]
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._in_head:  # Otherwise a trailer, which uvicorn would add to the headers.
-            if len(self.headers) >= self.limits.header_fields:
+        if self._in_head:  # Otherwise it is a trailer.
+            self._fields += 1
+            if self._fields > self.limits.header_fields:
                 self._refuse_head("header_fields", self.limits.header_fields)
                 raise _StopParsing
-            super().on_header(name, value)
+            # llhttp keeps the spaces after a value, which are no part of it (RFC 9110 §5.5).
+            self._headers.setdefault(name.decode().lower(), []).append(value.rstrip(b" \t").decode("latin-1"))
 
     def on_headers_complete(self) -> None:
-        if self.parser.should_upgrade():
-            kept = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
-            start_line = self.parser.get_method(), self.url, self.parser.get_http_version().encode()
-            if len(kept) < len(self.headers):
-                self._head_without_upgrade = b"%s %s HTTP/%s\r\n%s\r\n" % (*start_line, b"".join(kept))
+        parser, server, target, headers = self._parser, self._server, self._url, self._headers
+        self._url, self._headers, self._fields = b"", {}, 0
+        method, version = parser.get_method().decode(), parser.get_http_version()
+        if parser.should_upgrade():
+            if headers.pop("upgrade", None):
+                lines = b"".join([b"%s:%s\r\n" % header for header in AsgiHeaders(headers)])
+                self._head_without_upgrade = b"%s %s HTTP/%s\r\n%s\r\n" % (
+                    method.encode(),
+                    target,
+                    version.encode(),
+                    lines,
+                )
             return
-        self._in_head, self._framing_bytes = False, 0
-        self._cancel_head_deadline()
-        if self.server_state.lame_duck:
-            self.scope["state"][STOPPING] = True
+        url = httptools.parse_url(target)
+        path = url.path.decode("ascii")
+        state: dict[str, Any] = {STOPPING: True} if server.is_stopping else {}
+        scope = {
+            "type": "http",
+            "http_version": version,
+            "method": method,
+            "path": unquote(path) if "%" in path else path,
+            "raw_path": url.path,
+            "query_string": url.query or b"",
+            "headers": AsgiHeaders(headers),
+            "client": self._client,
+            "state": state,
+            HEADER_INDEX: headers,
+            CLIENT_CERTIFICATE: self._certificate,
+        }
+        self._in_head = self._has_head_deadline = False
+        self._framing_bytes, self._closes_at = 0, math.inf
         self._limiter.note_use(self)
-        super().on_headers_complete()
+        keeps_alive = version != "1.0" and parser.should_keep_alive()
+        expects_continue = "expect" in headers and "100-continue" in map(str.lower, headers["expect"])
+        self._cycle = RequestCycle(self, state, keeps_alive, method == "HEAD", expects_continue)
+        # An empty context, since this callback may run in that of an earlier request, which names its caller.
+        task = self._loop.create_task(self._cycle.run(server.app, scope), context=Context())
+        task.add_done_callback(server.tasks.discard)
+        server.tasks.add(task)
 
     def on_body(self, body: bytes) -> None:
         self._framing_bytes, self._body_pieces = 0, self._body_pieces + 1
-        super().on_body(body)
+        if (cycle := self._cycle) and not cycle.is_complete:
+            cycle.body += body
 
     def on_message_complete(self) -> None:
-        if not self._in_head:
-            self._in_head = self._is_between_requests = self.scope["state"][BODY_COMPLETE] = True
-            super().on_message_complete()
-            self.flow.resume_reading()  # A large body pauses reading, and a disconnect would then go unseen.
+        if self._cycle and not self._in_head:
+            self._in_head = self._is_between_requests = self._cycle.state[BODY_COMPLETE] = True
 
-    def on_response_complete(self) -> None:
-        self.cycle.body.clear()  # A refused, unread body would otherwise stay until the next request.
+    def _refuse_head(self, limit_name: str, limit: int) -> None:
+        self.close(raw_refusal_response(over_limit("The request's head", limit_name, limit)))
+
+    def end_response(self, cycle: RequestCycle) -> None:
+        cycle.body.clear()  # A refused, unread body would otherwise stay until the next request.
+        if cycle.reader:
+            cycle.reader.set()
         self._limiter.note_use(self)
-        super().on_response_complete()
+        if not cycle.keeps_alive:
+            self.close()
+            return
+        if self._is_read_paused:
+            self.update_reading()
+        self._close_after(self.limits.idle_connection_seconds)
 
     def shutdown(self) -> None:
-        """Close the connection for the drain. uvicorn would also close one whose request is on its way."""
-        is_idle = self.cycle is None or self.cycle.response_complete
-        if is_idle and (not self._is_between_requests or self._has_unread_input()):
-            self._cancel_head_deadline()
-            self._head_deadline = self.loop.call_later(LAST_REQUEST_SECONDS, self.transport.close)
-            return
-        super().shutdown()
-        if is_idle and not self.flow.write_paused:
-            # TLS would wait for the caller to end its session too, which one with an idle pool never does.
-            with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RD)
+        """Close the connection for the drain, but not while a request is on its way or being answered."""
+        if self._cycle and not self._cycle.is_complete:
+            self._cycle.keeps_alive = False
+        elif not self._is_between_requests or self._has_unread_input():
+            self._start_head_deadline(LAST_REQUEST_SECONDS)
+        else:
+            self.close()
+            if not self.write_resumed:
+                # TLS would wait for the caller to end its session too, which one with an idle pool never does.
+                with suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RD)
 
     def _has_unread_input(self) -> bool:
         try:
@@ -235,67 +303,41 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         except OSError:
             return False
 
+    def _start_head_deadline(self, seconds: float) -> None:
+        self._has_head_deadline = True
+        self._close_after(seconds)
+
+    def _close_after(self, seconds: float) -> None:
+        """Move the connection's one deadline. The timer moves only to an earlier time, so most requests set none."""
+        self._closes_at = self._loop.time() + seconds
+        if self._closes_at < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._timer_at = self._loop.call_later(seconds, self._check_deadline), self._closes_at
+
+    def _check_deadline(self) -> None:
+        has_moved, self._timer, self._timer_at = self._closes_at > self._timer_at, None, math.inf
+        if not has_moved:
+            self.close()
+        elif self._closes_at < math.inf:
+            self._close_after(self._closes_at - self._loop.time())
+
     def pause_writing(self) -> None:
-        super().pause_writing()
-        self._note_unread()
+        self.write_resumed = self.write_resumed or asyncio.Event()
+        self.note_unread()
         self._require_progress(None)
 
     def resume_writing(self) -> None:
         if self._write_deadline:
             self._write_deadline.cancel()
         self._limiter.note_unread(self, 0)
-        super().resume_writing()
+        if self.write_resumed:
+            self.write_resumed.set()
+            self.write_resumed = None
 
-    def _serve(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        return self._app(scope, receive, partial(self._send, send))
-
-    def _send(self, send: Send, message: Message) -> Awaitable[None]:
-        if self._rest_of_event:
-            message, self._rest_of_event = {**message, "body": self._rest_of_event + message["body"]}, b""
-        if len(message.get("body", b"")) <= _WRITE_BYTES:
-            return send(message)
-        return self._send_in_slices(send, message) if message.get("more_body") else self._send_last(send, message)
-
-    async def _send_last(self, send: Send, message: Message) -> None:
-        """Send a large final body under its own deadline. The gate's deadline and the upstream's budget have ended."""
-        REPLIES.release_for_this_task()
-        try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self.limits.stream_seconds):
-                    await self._send_in_slices(send, message)
-        finally:
-            if self._rest_of_event:
-                self._rest_of_event, self.cycle.disconnected = b"", True
-                self.transport.abort()
-
-    async def _send_in_slices(self, send: Send, message: Message) -> None:
-        """Send a large body in slices.
-
-        TLS takes one large write whole, which would hide a caller that is not reading.
-        """
-        body, has_more, start = message["body"], message.get("more_body", False), 0
-        self._sliced_bytes = len(body)
-        if self.flow.write_paused:  # An earlier write paused it, so no new pause will count these bytes.
-            self._note_unread()
-        try:
-            while start < len(body):
-                end = start + _WRITE_BYTES
-                await send({**message, "body": body[start:end], "more_body": has_more or end < len(body)})
-                start = end
-        finally:  # If the call was cut short, its refusal must not follow half of an event.
-            self._sliced_bytes, self._rest_of_event = 0, body[start:]
-
-    def _note_unread(self) -> None:
-        self._limiter.note_unread(self, max(self.transport.get_write_buffer_size(), self._sliced_bytes))
-
-    def _start_head_deadline(self) -> None:
-        if self._head_deadline is None:
-            self._head_deadline = self.loop.call_later(self.limits.request_seconds, self.transport.close)
-
-    def _cancel_head_deadline(self) -> None:
-        if self._head_deadline:
-            self._head_deadline.cancel()
-            self._head_deadline = None
+    def note_unread(self) -> None:
+        sliced_bytes = self._cycle.sliced_bytes if self._cycle else 0
+        self._limiter.note_unread(self, max(self.transport.get_write_buffer_size(), sliced_bytes))
 
     def _require_progress(self, unread_before: int | None) -> None:
         """Abort the connection if the caller has read nothing for a while.
@@ -307,12 +349,7 @@ class BoundedHttpProtocol(HttpToolsProtocol):
             self._limiter.warn("a caller that read nothing for request_seconds was cut off")
             self.transport.abort()
         else:
-            self._write_deadline = self.loop.call_later(self.limits.request_seconds, self._require_progress, unread)
-
-    def _refuse_head(self, limit_name: str, limit: int) -> None:
-        self._ignores_input = True
-        self.transport.write(raw_refusal_response(over_limit("The request's head", limit_name, limit)))
-        self.transport.close()
+            self._write_deadline = self._loop.call_later(self.limits.request_seconds, self._require_progress, unread)
 
 
 def peer_certificate(transport: asyncio.BaseTransport) -> ClientCertificate | None:
@@ -320,18 +357,3 @@ def peer_certificate(transport: asyncio.BaseTransport) -> ClientCertificate | No
         with suppress(KeyFormatError):
             return certificate_from_der(der)
     return None
-
-
-def note_disconnect(state: dict[str, Any]) -> None:
-    """Mark a request's `state` as disconnected, and run its callback."""
-    state[DISCONNECTED] = True
-    if callback := state.pop(ON_DISCONNECT, None):
-        callback()
-
-
-def raw_refusal_response(refusal: Refusal) -> bytes:
-    """Return a complete HTTP response for a refusal that comes before any request, and so has no decision id."""
-    status, body = HTTPStatus(refusal.reason.http_status), msgspec.json.encode({"error": rpc_status(refusal, None)})
-    retry = f"retry-after: {refusal.retry_after}\r\n" if refusal.retry_after else ""
-    head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n{retry}"
-    return f"{head}content-length: {len(body)}\r\n\r\n".encode() + body

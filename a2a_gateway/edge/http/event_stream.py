@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from starlette.types import Send
 
 from a2a_gateway.config.limits import Limits
+from a2a_gateway.edge.http.response_head import response_start
 from a2a_gateway.protocol import sse
 
 
@@ -19,7 +20,10 @@ class SseResponse:
         self.has_begun = False
         self._send, self._headers, self._limits = send, headers, limits
         self._writing = asyncio.Lock()
-        self._keeping_alive = asyncio.create_task(self._keep_alive())
+        # Most responses end before their first keep-alive, and need no task for it.
+        self._keeping_alive: asyncio.TimerHandle | asyncio.Task[None] = asyncio.get_running_loop().call_later(
+            limits.keep_alive_seconds, self._start_keep_alives
+        )
 
     async def write(self, content: bytes, *, more: bool = True) -> None:
         """Send bytes. This waits while the caller is not reading, which in turn pauses reading from the agent."""
@@ -27,8 +31,7 @@ class SseResponse:
             if not self.has_begun:
                 self.has_begun = True
                 named = {**self._headers(), "Content-Type": sse.MEDIA_TYPE, "X-Accel-Buffering": "no"}
-                headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
-                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+                await self._send(response_start(200, named))
             await self._send({"type": "http.response.body", "body": content, "more_body": more})
 
     async def end(self, content: bytes) -> None:
@@ -38,7 +41,10 @@ class SseResponse:
     def close(self) -> None:
         self._keeping_alive.cancel()
 
+    def _start_keep_alives(self) -> None:
+        self._keeping_alive = asyncio.create_task(self._keep_alive())
+
     async def _keep_alive(self) -> None:
         while True:
-            await asyncio.sleep(self._limits.keep_alive_seconds)
             await self.write(sse.KEEP_ALIVE)
+            await asyncio.sleep(self._limits.keep_alive_seconds)

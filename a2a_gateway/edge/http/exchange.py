@@ -1,23 +1,21 @@
 """The base class of every HTTP request that passes the gate, and the ASGI endpoint that serves it."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from a2a_gateway.audit.records import new_id
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.edge.http.body import read_body
-from a2a_gateway.edge.http.connection import CALLER, DISCONNECTED, ON_DISCONNECT
 from a2a_gateway.edge.http.event_stream import SseResponse
 from a2a_gateway.edge.http.forwarder import RequestForwarder
 from a2a_gateway.edge.http.peer import PeerResolver
-from a2a_gateway.edge.http.request import HeaderIndexedRequest
+from a2a_gateway.edge.http.request import CALLER, DISCONNECTED, HEADER_INDEX, ON_DISCONNECT, GatedRequest, HeaderIndex
+from a2a_gateway.edge.http.response_head import response_start
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.authentication import PresentedToken
 from a2a_gateway.gate.call import Call, SecretCredential
@@ -36,6 +34,8 @@ from a2a_gateway.state.dpop import DpopVerifier
 from a2a_gateway.telemetry.observation import GateObservation
 from a2a_gateway.telemetry.sinks import Telemetry
 from a2a_gateway.telemetry.trace_context import TRACEPARENT, read_traceparent
+
+_GATED_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,15 @@ class BaseExchange:
 
     via: str | None = None
     metadata_path = RESOURCE_METADATA_PATH
+    resource: str | None = None
     _uses_dpop = False
 
     def __init__(self, context: HttpDependencies, request: Request) -> None:
         self.public_url, self.limits = context.public_url, context.limits
         self.request, self._peers, self._dpop = request, context.peers, context.dpop
         self.decision_id, self.address = new_id(), self._peers.address(request)
-        self.resource: str | None = None
-        trace = read_traceparent(request.headers.getlist(TRACEPARENT))
+        self.header_index: HeaderIndex = request.scope[HEADER_INDEX]
+        trace = read_traceparent(self.header_index[TRACEPARENT]) if TRACEPARENT in self.header_index else None
         self.observation = GateObservation(context.telemetry, self.decision_id, trace)
 
     def credential(self) -> PresentedToken | SecretCredential | None:
@@ -77,10 +78,10 @@ class BaseExchange:
 
     def authorization(self) -> tuple[str, str]:
         """Return the Authorization header's scheme, in lower case, and its credentials."""
-        values = self.request.headers.getlist("authorization")
+        values = self.header_index.get("authorization", ("",))
         if len(values) > 1:
             raise Refusal(Reason.INVALID_TOKEN, "Send one Authorization header.", cause="several credentials")
-        scheme, _, token = (values[0] if values else "").partition(" ")
+        scheme, _, token = values[0].partition(" ")
         return scheme.lower(), token.strip()
 
     def rate_bucket(self) -> RateBucket:
@@ -97,7 +98,8 @@ class BaseExchange:
             self.request.scope["state"][ON_DISCONNECT] = callback
 
     def common_headers(self) -> dict[str, str]:
-        return {"Decision-Id": self.decision_id, **({NONCE_HEADER: self._dpop.nonce()} if self._uses_dpop else {})}
+        headers = {"Decision-Id": self.decision_id}
+        return headers | {NONCE_HEADER: self._dpop.nonce()} if self._uses_dpop else headers
 
     def refusal_headers(self, refusal: Refusal) -> dict[str, str]:
         """Return the headers that a refusal needs: an authentication challenge, Allow or Retry-After."""
@@ -130,6 +132,7 @@ class HttpExchange(BaseExchange):
     A subclass parses one kind of route into a call. This class alone responds 404.
     """
 
+    media_type = JSON
     _stream: SseResponse | None = None
 
     def __init__(self, context: HttpDependencies, request: Request, send: Send) -> None:
@@ -165,8 +168,8 @@ class HttpExchange(BaseExchange):
         if self._stream:
             self._stream.close()
 
-    async def read_message(self) -> bytes:
-        return await read_body(self.request, "message_bytes", self.limits.message_bytes, self.limits.request_seconds)
+    def read_message(self) -> Awaitable[bytes]:
+        return read_body(self.request, "message_bytes", self.limits.message_bytes, self.limits.request_seconds)
 
     def open_stream(self) -> None:
         """Make the response an event stream, if it is not one yet. This starts its keep-alives."""
@@ -178,11 +181,11 @@ class HttpExchange(BaseExchange):
             raise Refusal(Reason.HTTP_METHOD_NOT_ALLOWED, f"Use {allowed[0]} here.", metadata=metadata)
 
     def headers(self, extra: Mapping[str, str]) -> dict[str, str]:
-        return {**self.common_headers(), "Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", **extra}
+        return {**self.common_headers(), **_GATED_HEADERS, **extra}
 
     async def respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        response = Response(body, status, self.headers(headers or {}), JSON)
-        await response(self.request.scope, self.request.receive, self._send)
+        await self._send(response_start(status, {"Content-Type": self.media_type, **self.headers(headers or {})}))
+        await self._send({"type": "http.response.body", "body": body})
 
 
 ExchangeFactory = Callable[[HttpDependencies, Request, Send], HttpExchange]
@@ -197,7 +200,11 @@ class GatedEndpoint:
     _new_exchange: ExchangeFactory
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = self._new_exchange(self._context, HeaderIndexedRequest(scope, receive), send)
-        # This is the top of the request's task, so a cancellation has nowhere further to go.
-        with exchange.observation, closing(exchange), suppress(asyncio.CancelledError):
-            await self._gate.handle(exchange)
+        exchange = self._new_exchange(self._context, GatedRequest(scope, receive), send)
+        with exchange.observation:
+            try:
+                await self._gate.handle(exchange)
+            except asyncio.CancelledError:
+                pass  # This is the top of the request's task, so a cancellation has nowhere further to go.
+            finally:
+                exchange.close()

@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 from starlette.types import ASGIApp, Message
 
-from a2a_gateway.edge.http.connection import BODY_COMPLETE, note_disconnect
+from a2a_gateway.edge.http.request import BODY_COMPLETE, note_disconnect, scope_headers
 from a2a_gateway.gate.authentication import Authenticator
 from a2a_gateway.identity.principal import CallerIdentity, Principal
 from a2a_gateway.revision.revision import Revision
@@ -133,7 +133,7 @@ class RequestForwarder:
             await channel.send(DECLINED)
             return
         state = {BODY_COMPLETE: True, FORWARDED: ForwardedCredential(self._authenticator, request)}
-        scope: dict[str, object] = {"type": "http", "method": request.method, "headers": request.headers}
+        scope: dict[str, object] = {"type": "http", "method": request.method, **scope_headers(request.headers)}
         scope |= {"state": state, "path_params": request.path_params}
         scope["client"] = (request.peer, 0) if request.peer else None
         start: Message = {}

@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from a2a_gateway.audit.records import new_id
-from a2a_gateway.edge.http.connection import DISCONNECTED
 from a2a_gateway.edge.http.exchange import HttpDependencies, HttpExchange
 from a2a_gateway.edge.http.forwarder import (
     DECLINED,
@@ -20,6 +19,7 @@ from a2a_gateway.edge.http.forwarder import (
     ForwardedResponsePart,
     RequestForwarder,
 )
+from a2a_gateway.edge.http.request import DISCONNECTED
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import ForwardableExchange
 from a2a_gateway.identity.principal import Principal

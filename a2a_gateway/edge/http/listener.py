@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Protocol, cast
 
 from a2a_gateway.config.limits import Limits
-from a2a_gateway.edge.http.connection import raw_refusal_response
 from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter, EvictableConnection
+from a2a_gateway.edge.http.response_head import raw_refusal_response
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.net.descriptors import socket_ceiling
 

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from a2a_gateway._lib import clock
 from a2a_gateway.config.addresses import address_from
 from a2a_gateway.config.settings import Settings
-from a2a_gateway.edge.http.connection import CLIENT_CERTIFICATE
+from a2a_gateway.edge.http.request import CLIENT_CERTIFICATE, HEADER_INDEX
 from a2a_gateway.jose.certificates import ClientCertificate, certificate_from_text
 from a2a_gateway.jose.keys import KeyFormatError
 from a2a_gateway.state.dpop import ProofOfPossession
@@ -36,20 +36,20 @@ class PeerResolver:
             found = _WITH_PORT.fullmatch(last)
             with suppress(ValueError):
                 return str(address_from(found[1] or found[2] if found else last))
-        return str((request.scope.get("client") or ["unknown"])[0])
+        client: tuple[str, int] | None = request.scope["client"]
+        return client[0] if client else "unknown"
 
     def evidence(self, request: Request) -> ProofOfPossession:
         """Return the request's DPoP proofs and its current client certificate."""
-        certificate = self._certificate(request)
-        thumbprint = certificate.thumbprint if certificate and certificate.is_current(clock.system()) else None
-        url = self._public_url + request.scope["raw_path"].decode("latin-1")
-        return ProofOfPossession(request.method, url, request.headers.getlist("dpop"), thumbprint)
-
-    def _certificate(self, request: Request) -> ClientCertificate | None:
-        if not self._is_proxy(request):
-            direct: ClientCertificate | None = request.scope.get(CLIENT_CERTIFICATE)
-            return direct
+        scope = request.scope
         # The proxy's own certificate is never used, since all of its callers would share it.
+        is_proxy = self._proxies and self._is_proxy(request)
+        certificate = self._forwarded_certificate(request) if is_proxy else scope.get(CLIENT_CERTIFICATE)
+        thumbprint = certificate.thumbprint if certificate and certificate.is_current(clock.system()) else None
+        url = self._public_url + scope["raw_path"].decode("latin-1")
+        return ProofOfPossession(request.method, url, scope[HEADER_INDEX].get("dpop", []), thumbprint)
+
+    def _forwarded_certificate(self, request: Request) -> ClientCertificate | None:
         values = request.headers.getlist(self._server.client_cert_header or "")
         with suppress(KeyFormatError):
             return certificate_from_text(values[0]) if len(values) == 1 else None

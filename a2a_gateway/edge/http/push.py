@@ -4,9 +4,9 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from a2a_gateway._lib.offload import parse_off_loop
-from a2a_gateway.edge.http.connection import CALLER
 from a2a_gateway.edge.http.exchange import HttpDependencies
 from a2a_gateway.edge.http.forwarding import ForwardingExchange
+from a2a_gateway.edge.http.request import CALLER
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.call import Call
 from a2a_gateway.gate.call_limits import RateBucket

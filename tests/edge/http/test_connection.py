@@ -11,6 +11,7 @@ from a2a_gateway.config.settings import Settings
 from a2a_gateway.edge.http.admin import AdminApiExchange
 from a2a_gateway.edge.http.exchange import HttpDependencies
 from a2a_gateway.edge.http.peer import PeerResolver
+from a2a_gateway.edge.http.request import scope_headers
 from a2a_gateway.store.export import ExportFile
 from tests.harness.agents import task, working_for_ever
 from tests.harness.gateway import envelope, message, wait_until
@@ -110,7 +111,7 @@ def test_a_download_ends_with_its_last_bytes_so_the_next_request_is_not_taken_fo
     exchange = AdminApiExchange(
         None,
         HttpDependencies("", Settings().limits, PeerResolver(Settings()), dpop=None, telemetry=None),
-        Request({"type": "http", "headers": []}, receive),
+        Request({"type": "http", "client": None, **scope_headers([])}, receive),
         send,
     )
     asyncio.run(exchange.send_reply(ExportFile((tmp_path / "export").open("rb"), 1)))
