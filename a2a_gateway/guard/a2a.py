@@ -75,6 +75,14 @@ class TaskEventInspector:
             _check_from_agent(inspection, event, "", PartsInspector())
         return released
 
+    def skip_plain(self, chunk: model.TaskArtifactUpdateEvent, texts: list[str]) -> int:
+        """Take the texts of a chunk's repeats for as long as `check` would leave them as they are. Returns how many.
+
+        The chunk must be the last event that was checked, and have had no finding.
+        """
+        opened = self._open.get(chunk.artifact.artifact_id)
+        return opened[0].skip_plain(texts) if opened and chunk.append and len(chunk.artifact.parts) == 1 else 0
+
     def finish(self, inspection: ContentInspection) -> list[model.TaskArtifactUpdateEvent]:
         """Return events with all the content that is still held back."""
         return [event for name in self._open for event in self._release(inspection, name)]

@@ -9,6 +9,7 @@ from a2a_gateway.guard.checks import files
 from a2a_gateway.guard.file_scanner import UTF_8, FileScanner, encoding_of
 from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import ContentInspection
+from a2a_gateway.guard.prefilter import is_plain
 from a2a_gateway.guard.text_scanner import tail_of
 from a2a_gateway.protocol.model import Part, standard_base64
 
@@ -118,6 +119,14 @@ class PartsInspector:
         for part in parts:
             prose = "" if part.text is None else prose + part.text
         self._run, self.behind = None, tail_of(prose)
+
+    def skip_plain(self, texts: list[str]) -> int:
+        """Take chunks of prose until one may have a finding or the start of one. Returns how many were taken."""
+        for count, text in enumerate(texts):
+            if self.behind is None or not is_plain(prose := self.behind + text, hold_back=True):
+                return count
+            self._run, self.behind = None, tail_of(prose)
+        return len(texts)
 
     def feed(
         self,

@@ -1,14 +1,17 @@
 """This module reads the server-sent events of a response, within the byte budget and the reader's time slices."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from a2a_gateway.net.byte_budget import CURRENT_CALLER, REPLIES, SMALL_BYTES, ByteReservation
+from a2a_gateway.net.http_errors import HttpFailure
 from a2a_gateway.net.http_response import HttpResponse
 from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
 from a2a_gateway.protocol.sse import EventTooLarge, SseReader
 
 _FREE_STEPS = SMALL_BYTES // PIECE_BYTES
 """A step is an event or a piece of input. A short answer takes no more than these, and is read without a pause."""
+_PIECES_AHEAD = 3
+"""The further pieces that `is_ready` may take in a row, so that a reader gets many small events in one batch."""
 _NO_EVENTS: Iterator[bytes] = iter(())
 
 
@@ -19,16 +22,16 @@ class ResponseEvents:
     """
 
     __slots__ = (
-        "_ahead", "_events", "_latest_bytes", "_reader", "_reservation", "_response", "_steps", "_time_slice",
-        "_uses_budget", "is_waiting",
+        "_ahead", "_events", "_latest_bytes", "_pieces_ahead", "_reader", "_reservation", "_response", "_steps",
+        "_time_slice", "_uses_budget", "is_waiting",
     )  # fmt: skip
 
     def __init__(self, response: HttpResponse, reader: SseReader, *, uses_budget: bool = True) -> None:
         self._response, self._reader, self._uses_budget, self._events = response, reader, uses_budget, _NO_EVENTS
-        self._steps = self._latest_bytes = 0
+        self._steps = self._latest_bytes = self._pieces_ahead = 0
         self._reservation: ByteReservation | None = None
         self._time_slice: TimeSlice | None = None
-        self._ahead: bytes | EventTooLarge | None = None
+        self._ahead: bytes | EventTooLarge | HttpFailure | None = None
         self.is_waiting = False
         """Whether all input has been read, and `next` waits for more."""
 
@@ -41,7 +44,7 @@ class ResponseEvents:
                 if time_slice.is_spent():
                     await time_slice.pause_if_spent()
             if event := self._ahead or next(self._events, None):
-                if isinstance(event, EventTooLarge):
+                if not isinstance(event, bytes):
                     raise event
                 self._ahead, self._latest_bytes = None, len(event)
                 return event
@@ -51,7 +54,7 @@ class ResponseEvents:
             if (piece := response.take(PIECE_BYTES)) is None:
                 return reader.finish()
             if piece:
-                self._events = reader.feed(bytes(piece))
+                self._events, self._pieces_ahead = reader.feed(bytes(piece)), 0
             elif not response.unread:
                 self.is_waiting = True
                 await response.arrival()
@@ -60,15 +63,32 @@ class ResponseEvents:
     def is_ready(self) -> bool:
         """Return whether `next` needs no more input. What it returns meanwhile is small in all."""
         try:
-            self._ahead = self._ahead or next(self._events, None)
-        except EventTooLarge as error:
+            self._ahead = self._ahead or next(self._events, None) or self._event_in_next_piece()
+        except (EventTooLarge, HttpFailure) as error:
             self._ahead = error
         return self._ahead is not None or self._response.is_nearly_read()
+
+    def take_while(self, read: Callable[[bytes], str]) -> list[str]:
+        """Consume the events that are ready for as long as `read` finds a text in them, and return those texts."""
+        texts = []
+        while self.is_ready() and isinstance(self._ahead, bytes) and (text := read(self._ahead)):
+            texts.append(text)
+            self._ahead = None
+        self._steps += len(texts)
+        return texts
 
     def close(self) -> None:
         self._response.close()
         if self._reservation:
             self._reservation.release()
+
+    def _event_in_next_piece(self) -> bytes | None:
+        is_due = self._steps > _FREE_STEPS and self._pieces_ahead < _PIECES_AHEAD and self._response.unread
+        if not (is_due and self._reader.held_bytes < PIECE_BYTES and (piece := self._response.take(PIECE_BYTES))):
+            return None
+        self._pieces_ahead += 1
+        self._events = self._reader.feed(bytes(piece))
+        return next(self._events, None)
 
     def _reserve(self) -> None:
         sizes = self._latest_bytes, self._reader.held_bytes

@@ -95,6 +95,8 @@ def unfinished(text: str) -> int:
 
 def cut_off(ending: str) -> str:
     """Blank the controls and tags at the start of a text's tail, because the context that explains them is gone."""
+    if ending.isascii() and not may_be_in(ending):
+        return ending
     return _ANY.sub(" ", ending[:REACH]) + ending[REACH:]
 
 

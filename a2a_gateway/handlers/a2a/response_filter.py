@@ -29,6 +29,8 @@ class AgentResponseFilter(msgspec.Struct):
     _is_stream: bool = False
     _plain_label: dict[str, Any] | None = None
     """The label of a stream's events that have no finding and taint nobody, once there has been one."""
+    _was_plain: bool = False
+    """Whether the last event got that label."""
 
     async def inspect(self, event: model.Event, decision_id: str) -> list[model.TaskArtifactUpdateEvent]:
         """Inspect and label the event in place. Returns the held-back chunks that must be sent before it."""
@@ -37,9 +39,14 @@ class AgentResponseFilter(msgspec.Struct):
         members = self._plain_label
         if members is None or inspection.findings or self._is_agent_tainted():
             members = self._label_for(await self._record_and_taint(inspection, decision_id))
+        self._was_plain = members is self._plain_label
         for each in (*released, event):
             add_label(each, members)
         return released
+
+    def count_plain(self, chunk: model.TaskArtifactUpdateEvent, texts: list[str]) -> int:
+        """Inspect the repeats of the last event, and return how many in a row may be sent as that one was."""
+        return self._events.skip_plain(chunk, texts) if self._was_plain and not self._is_agent_tainted() else 0
 
     async def finish(self, decision_id: str) -> list[model.TaskArtifactUpdateEvent]:
         """Return the chunks that are still held back when the stream ends."""

@@ -1,6 +1,7 @@
 """The relay of an agent's stream to its caller."""
 
 import time
+from typing import cast
 
 from a2a_gateway.errors import Refusal
 from a2a_gateway.gate.call import CallContext
@@ -9,8 +10,9 @@ from a2a_gateway.handlers.a2a.push_config_calls import PendingPushConfig
 from a2a_gateway.net.byte_budget import CURRENT_CALLER
 from a2a_gateway.net.time_slice import TimeSlice
 from a2a_gateway.protocol import model
+from a2a_gateway.protocol.chunk_template import with_text
 from a2a_gateway.protocol.operations import A2aOperation
-from a2a_gateway.upstream.a2a.stream_reader import AgentStreamReader
+from a2a_gateway.upstream.a2a.stream_reader import AgentStreamReader, EventBatch
 
 _BATCH_SECONDS = 0.002  # The transport pauses only between the agent's own events, and a repair can release thousands.
 
@@ -33,9 +35,10 @@ class StreamRelay:
         proxy, decision_id = self._proxy, self._context.decision_id
         replies = proxy.unchecked_replies(operation, self._request, decision_id)
         with AgentStreamReader(replies, proxy.limits.message_bytes, proxy.caller_version) as reader:
-            while events := await self._next_events(reader):
+            while batch := await self._next_batch(reader):
+                self._pause_at = time.monotonic() + _BATCH_SECONDS
                 try:
-                    last = await self._check(events)
+                    last = await (self._check_with_repeats(batch) if batch.repeats else self._check(batch.events))
                 except Refusal:
                     await self._emit()
                     raise
@@ -45,9 +48,9 @@ class StreamRelay:
         await self._emit_held_back()
         return None
 
-    async def _next_events(self, reader: AgentStreamReader) -> list[model.StreamResponse]:
+    async def _next_batch(self, reader: AgentStreamReader) -> EventBatch | None:
         try:
-            return await reader.next_events()
+            return await reader.next_batch()
         except Refusal as refusal:
             if refusal.quotes_upstream or refusal.reason in UPSTREAM_FAILURES:
                 await self._emit_held_back()
@@ -56,12 +59,12 @@ class StreamRelay:
     async def _check(self, events: list[model.StreamResponse]) -> model.StreamResponse | None:
         """Check the events up to one that ends the stream, and return that one. Raises Refusal."""
         ownership, responses, decision_id = self._proxy.ownership, self._responses, self._context.decision_id
-        pause_at, is_renewal_due = time.monotonic() + _BATCH_SECONDS, ownership.is_renewal_due()
+        is_renewal_due = ownership.is_renewal_due()
         for reply in events:
-            if time.monotonic() >= pause_at:
+            if time.monotonic() >= self._pause_at:
                 await self._emit()
                 await self._time_slice.pause_if_spent()
-                pause_at = time.monotonic() + _BATCH_SECONDS
+                self._pause_at = time.monotonic() + _BATCH_SECONDS
             event = reply.payload
             if reply.task:
                 trim_history(reply.task, self._request)
@@ -81,6 +84,20 @@ class StreamRelay:
                 return reply
             self._checked.append(reply)
         return None
+
+    async def _check_with_repeats(self, batch: EventBatch) -> model.StreamResponse | None:
+        """Check a batch. A repeat with plain text is sent as its checked chunk was, and any other is checked whole."""
+        chunk, texts = cast(model.TaskArtifactUpdateEvent, batch.events[-1].artifact_update), batch.repeats
+        unchecked = with_text(chunk, "")  # The checks change a chunk in place.
+        if last := await self._check(batch.events):
+            return last
+        while True:
+            count = self._responses.count_plain(chunk, texts)
+            self._checked += [model.StreamResponse(artifact_update=with_text(chunk, text)) for text in texts[:count]]
+            if count == len(texts):
+                return None
+            chunk, texts = with_text(unchecked, texts[count]), texts[count + 1 :]
+            await self._check([model.StreamResponse(artifact_update=chunk)])
 
     async def _emit_held_back(self) -> None:
         chunks = await self._responses.finish(self._context.decision_id)

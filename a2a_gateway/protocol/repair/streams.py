@@ -3,6 +3,7 @@
 import msgspec
 
 from a2a_gateway.protocol import model
+from a2a_gateway.protocol.chunk_template import with_text
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.protocol.repair.events import DeliveredContent, MessageChunker, Update, fits_in_artifact, is_echo
 
@@ -94,6 +95,10 @@ class StreamRepair:
         else:
             self._take_status(event, is_final=isinstance(response, model.FinalStreamResponse))
         return self._taken()
+
+    def feed_repeats(self, chunk: model.TaskArtifactUpdateEvent, texts: list[str]) -> None:
+        """Take note of events that repeat the last one, an appended chunk, with other texts. They need no repair."""
+        self._note_chunk(with_text(chunk, "".join(texts)))
 
     def finish(self) -> tuple[list[model.StreamResponse], bool]:
         """Return the remaining events once the agent's stream has ended, and whether its answer is complete."""

@@ -51,6 +51,9 @@ class GrpcAgentTransport:
         observation.note_response()
         return await parse_off_loop(content, self._read, OFF_LOOP_BYTES)
 
+    def take_repeats(self) -> list[str]:
+        return []
+
     def is_ready(self) -> bool:
         return False
 

@@ -15,6 +15,7 @@ from a2a_gateway.net.http_errors import BodyTooLarge, HttpFailure, RequestNotSen
 from a2a_gateway.net.http_events import ResponseEvents
 from a2a_gateway.net.http_response import HttpResponse
 from a2a_gateway.protocol import model, sse
+from a2a_gateway.protocol.chunk_template import ChunkTemplate
 from a2a_gateway.protocol.codec import A2aHttpRequest
 from a2a_gateway.protocol.decode import MalformedMessage
 from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
@@ -31,7 +32,10 @@ from a2a_gateway.upstream.errors import invalid_reply, timed_out, unavailable
 class HttpAgentTransport:
     """The HTTP agent transport sends one call as an HTTP request, and reads a JSON body or server-sent events."""
 
-    __slots__ = ("_call", "_client", "_codec", "_events", "_limits", "_reader", "_request", "_response", "_status")
+    __slots__ = (
+        "_call", "_client", "_codec", "_events", "_latest", "_limits", "_reader", "_request", "_response", "_status",
+        "_template",
+    )  # fmt: skip
 
     def __init__(self, client: HttpClient, limits: Limits, call: OutboundAgentCall) -> None:
         self._client, self._limits, self._call, route = client, limits, call, call.target.route
@@ -40,6 +44,7 @@ class HttpAgentTransport:
         self._request = self._codec.write_request(call.operation, call.request, call.request_id)
         self._response: HttpResponse | None = None
         self._events: ResponseEvents | None = None
+        self._template: ChunkTemplate | None = None
 
     async def next(self, observation: UpstreamObservation) -> model.Reply | None:
         try:
@@ -61,7 +66,17 @@ class HttpAgentTransport:
                 raise broke_off()
             return None
         observation.note_response()
-        return self._read(content) if len(content) < SMALL_BYTES else await parse_off_loop(content, self._read)
+        if len(content) >= SMALL_BYTES:
+            self._latest = b""
+            return await parse_off_loop(content, self._read)
+        self._latest = content
+        return self._read(content)
+
+    def take_repeats(self) -> list[str]:
+        if not (self._events and self._events.is_ready()):
+            return []
+        template = self._template = self._template or ChunkTemplate()
+        return self._events.take_while(template.text_in) if template.fit_to(self._latest, self._read) else []
 
     def is_ready(self) -> bool:
         return self._events.is_ready() if self._events else self._response is not None

@@ -82,6 +82,10 @@ class AgentReplies:
             raise
         raise self.failure
 
+    def take_repeats(self) -> list[str]:
+        """Return the texts of the events that have arrived and are otherwise the latest one, a chunk, over again."""
+        return self._transport.take_repeats()
+
     async def _next_unless_idle(self, seconds: float) -> model.Reply | None:
         loop, interval = asyncio.get_running_loop(), seconds / _IDLE_LOOKS
         timer: asyncio.TimerHandle

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import msgspec
 from yarl import URL
 
 from a2a_gateway.errors import Refusal
@@ -15,7 +16,15 @@ from a2a_gateway.upstream.a2a.replies import NOT_YET, AgentReplies
 from a2a_gateway.upstream.a2a.transport import broke_off
 from a2a_gateway.upstream.errors import invalid_reply
 
-_BATCH_EVENTS = 64
+_BATCH_EVENTS = 128
+
+
+class EventBatch(msgspec.Struct):
+    """An event batch is a stream's next events, which had all arrived when the first was read."""
+
+    events: list[model.StreamResponse] = []
+    repeats: list[str] = []
+    """The texts of further events, which are otherwise equal to the last of `events`, a chunk of one part."""
 
 
 def budget_parties(route: AgentRoute) -> tuple[str, str]:
@@ -42,24 +51,24 @@ class AgentStreamReader:
         if self._reservation:
             self._reservation.release()
 
-    async def next_events(self) -> list[model.StreamResponse]:
-        """Wait for an event, and return it with those that have already arrived behind it. Returns none at the end.
+    async def next_batch(self) -> EventBatch | None:
+        """Wait for an event, and return it with those that have already arrived behind it. Returns None at the end.
 
         Raises Refusal if the stream was not the agent's whole answer, but only once all its events have been returned.
         """
-        events: list[model.StreamResponse] = []
+        batch = EventBatch()
         if not self._has_ended:
             try:
-                await self._read_into(events)
+                await self._read_into(batch)
             except (MalformedMessage, Refusal) as error:
                 self._end(invalid_reply(error.fault) if isinstance(error, MalformedMessage) else error)
-                events += self._repair.break_off()
-        if not events and self._replies.failure:
+                batch.events += self._repair.break_off()
+        if not batch.events and self._replies.failure:
             raise self._replies.failure
-        return events
+        return batch if batch.events else None
 
-    async def _read_into(self, events: list[model.StreamResponse]) -> None:
-        replies, repair = self._replies, self._repair
+    async def _read_into(self, batch: EventBatch) -> None:
+        replies, repair, events = self._replies, self._repair, batch.events
         while len(events) < _BATCH_EVENTS:
             try:
                 reply = await (replies.next(may_wait=False) if events else replies.next(repair.seconds_until_end or 0))
@@ -80,6 +89,11 @@ class AgentStreamReader:
                 self._reserve(repair.held_bytes)
             events += repaired
             if is_reserving and events:  # The next event would end the reservation for these.
+                return
+            chunk = reply.artifact_update
+            if chunk and chunk.append and not chunk.last_chunk and (texts := replies.take_repeats()):
+                repair.feed_repeats(chunk, texts)
+                batch.repeats = texts
                 return
 
     def _reserve(self, size: int) -> None:

@@ -89,6 +89,9 @@ class AgentTransport(Protocol):
         Raises Refusal, UpstreamRpcError or CredentialError. After an error or a cancellation, only `close` is left.
         """
 
+    def take_repeats(self) -> list[str]:
+        """Consume the events that have arrived and repeat the latest chunk but for its text, and return their texts."""
+
     def is_ready(self) -> bool:
         """Return whether `next` is sure not to wait for the agent."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import threading
 
 import pytest
@@ -101,3 +102,51 @@ def test_each_event_of_a_burst_has_the_context_id_that_the_caller_chose(alice, s
     scripted.script = script
     events = [next(iter(event["result"].values())) for event in alice.stream("scripted", contextId="mine")]
     assert [each["contextId"] for each in (*events, events[2]["status"]["message"])] == ["mine"] * 5
+
+
+TEXTS = [
+    "a word ",
+    "Grüße ",
+    "Hello!",
+    "[x](https://a.example/",
+    "p.png) ",
+    "\u200b",
+    "",
+    '"\\\n',
+    SECRET[:12],
+    SECRET[12:] + " ",
+]
+FORMS = {
+    "prose": ({}, {}),
+    "metadata": ({"metadata": {"n": 1}}, {"mediaType": "text/markdown"}),
+    "a finding in metadata": ({"metadata": {"key": SECRET}}, {}),
+    "a file": ({}, {"filename": "notes.txt", "mediaType": "text/plain"}),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_chunks_that_repeat_one_another_reach_the_caller_as_chunks_that_do_not(alice, scripted, form):
+    of_artifact, of_part = FORMS[form]
+    chooser = random.Random(27)
+    texts = [*chooser.choices(TEXTS, [20, 10, *[1] * 8], k=200), "Key: ", *TEXTS[-2:], *TEXTS[:2]]
+
+    def relayed(padding):
+        async def script(call):
+            made = task(WORKING, contextId=call["params"]["message"]["contextId"])
+            events = [chunk(made, text) for text in texts]
+            for event in events:
+                event["artifactUpdate"]["artifact"] |= of_artifact
+                event["artifactUpdate"]["artifact"]["parts"][0] |= of_part
+            # A last task is restated as what it adds to the chunks, which shows that the repair has seen them all.
+            whole = {"artifactId": "a", "parts": [{"text": "".join(texts)} | of_part]} | of_artifact
+            ending = [status(made, DONE), {"task": made | {"status": {"state": DONE}, "artifacts": [whole]}}]
+            events = [{"task": made}, *events, *ending]
+            yield "".join(frame(call, event, padding * (at % 2) + "\n\n") for at, event in enumerate(events))
+
+        scripted.script = script
+        first, *events = alice.stream("scripted", contextId="mine")
+        return json.loads(json.dumps(events).replace(first["result"]["task"]["id"], "the task"))
+
+    repeated = relayed(padding="")
+    assert repeated == relayed(padding=" ")
+    assert (len(repeated) > len(texts), "error" in repeated[-1], SECRET in json.dumps(repeated)) == (True, False, False)
