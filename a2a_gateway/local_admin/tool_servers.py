@@ -19,7 +19,7 @@ from a2a_gateway.upstream.accounts.discovery import discover
 from a2a_gateway.upstream.accounts.http import AccountHttp
 from a2a_gateway.upstream.accounts.oauth_client import known_client
 from a2a_gateway.upstream.credentials import CredentialError
-from a2a_gateway.upstream.mcp.client import ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import PinnedDefinition, RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import NotDelivered
 from a2a_gateway.upstream.mcp.listing import list_prompts_and_instructions, list_tools

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -128,6 +128,7 @@ GATEWAY = CedarEntity("Gateway", "gateway")
 STORE = agent_entity(STORE_AGENT, signed=True)
 
 
+@lru_cache(maxsize=4096)
 def tool_entity(server: str, name: str, *, sensitive: bool = False) -> CedarEntity:
     parent = CedarEntity("ToolServer", server)
     return CedarEntity("Tool", f"{server}.{name}", {"name": name, "sensitive": sensitive}, (parent,))

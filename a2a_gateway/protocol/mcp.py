@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -14,9 +13,10 @@ from a2a_gateway.errors import Reason, Refusal
 
 MODERN = "2026-07-28"
 WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
-_WITHOUT_HEADER = "2025-03-26"
+_WITHOUT_HEADER, _WITH_EVERY_BLOCK = "2025-03-26", "2025-06-18"
 PROTOCOL = "io.modelcontextprotocol/"
 VERSION_KEY, CAPABILITIES_KEY = f"{PROTOCOL}protocolVersion", f"{PROTOCOL}clientCapabilities"
+LOG_LEVEL_KEY = f"{PROTOCOL}logLevel"
 VERSION_HEADER, METHOD_HEADER, NAME_HEADER = "mcp-protocol-version", "mcp-method", "mcp-name"
 SESSION_HEADER = "mcp-session-id"
 ASKS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
@@ -28,7 +28,10 @@ REFUSED_CODE = -31000
 """The error code of the gateway's own refusals. MCP wants such a code outside JSON-RPC's reserved range."""
 TOOL_NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 _MIRRORED = "x-mcp-header"
-_FEATURES = ("sampling", "sampling.tools", "elicitation", "elicitation.form", "elicitation.url", "roots")
+_FEATURES = frozenset({"sampling", "sampling.tools", "elicitation", "elicitation.form", "elicitation.url", "roots"})
+_CAPABILITIES = frozenset(ASKS.values())
+_PLAIN_VALUE = re.compile(r"(?! |=\?base64\?)[ -~]*(?<! )")
+_ENCODED_VALUE = re.compile(r"=\?base64\?(.*)\?=")
 
 Json = dict[str, Any]
 RequestId = Annotated[str, msgspec.Meta(max_length=512)] | int
@@ -45,12 +48,12 @@ class Message(msgspec.Struct, omit_defaults=True):
     error: Json | None = None
 
     def __post_init__(self) -> None:
-        if sum(member is not None for member in (self.method, self.result, self.error)) != 1:
+        if (self.method is None) + (self.result is None) + (self.error is None) != 2:
             raise ValueError("Expected one of method, result and error")
 
     @property
     def meta(self) -> Json:
-        meta = (self.params or {}).get("_meta")
+        meta = self.params and self.params.get("_meta")
         return meta if isinstance(meta, dict) else {}
 
 
@@ -132,8 +135,7 @@ class ToolResult(msgspec.Struct, rename="camel", omit_defaults=True):
     meta: Json | None = msgspec.field(default=None, name="_meta")
 
 
-@dataclass(frozen=True)
-class McpClientFeatures:
+class McpClientFeatures(msgspec.Struct, frozen=True):
     """The MCP revision and features that a caller declares. No permission depends on them."""
 
     version: str
@@ -146,17 +148,17 @@ class McpClientFeatures:
 
 def features_of(capabilities: Any) -> frozenset[str]:
     """Return the declared capabilities that the gateway can forward, each as a dotted name."""
-    given = capabilities if isinstance(capabilities, dict) else {}
-    declared = {name: details for name, details in given.items() if isinstance(details, dict)}
-    features = {*declared, *(f"{name}.{detail}" for name, details in declared.items() for detail in details)}
-    if declared.get("elicitation") == {}:
-        features.add("elicitation.form")
-    return frozenset(features.intersection(_FEATURES))
+    features: list[str] = []
+    for name, details in capabilities.items() if isinstance(capabilities, dict) else ():
+        if name in _CAPABILITIES and isinstance(details, dict):
+            features += name, *[f"{name}.{each}" for each in details or ["form"]]  # An empty `elicitation` is forms.
+    return _FEATURES.intersection(features)
 
 
 def capabilities_of(features: frozenset[str]) -> Json:
     capabilities: Json = {}
-    for name, _, detail in (feature.partition(".") for feature in sorted(features)):
+    for feature in sorted(features):
+        name, _, detail = feature.partition(".")
         capabilities.setdefault(name, {}).update({detail: {}} if detail else {})
     return capabilities
 
@@ -166,38 +168,52 @@ def session_id(features: frozenset[str], unique: str) -> str:
     return ",".join([unique, *sorted(features)])
 
 
-def read_client_info(message: Message, headers: Mapping[str, Sequence[str]]) -> McpClientFeatures:
-    """Read a request's revision and features, and check its headers. Raises Refusal.
+def own_headers(headers: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Return the `Mcp-` headers among a request's, whose names are in lower case. Raises Refusal."""
+    sent = {}
+    for name in headers:
+        if name.startswith("mcp-"):
+            sent[name], *others = headers[name]
+            if others:
+                raise mismatch(f"{name[:40]} is repeated")
+    return sent
+
+
+def read_client_info(message: Message, sent: Mapping[str, str]) -> McpClientFeatures:
+    """Read a request's revision and features, and check its `own_headers`. Raises Refusal.
 
     In every revision, a header that is sent must agree with the body, because a proxy may have acted on it.
     """
-    if repeated := [name for name, values in headers.items() if len(values) > 1]:
-        raise mismatch(f"{repeated[0][:40]} is repeated")
-    sent = {name: values[0] for name, values in headers.items()}
-    in_header, in_body = sent.get(VERSION_HEADER), message.meta.get(VERSION_KEY)
-    is_modern = in_body is not None or (in_header not in (None, *WITH_HANDSHAKE) and message.method != "initialize")
-    if is_modern and message.id is not None and message.method is not None and in_body not in (None, in_header):
+    meta, in_header = message.meta, sent.get(VERSION_HEADER)
+    in_body = meta.get(VERSION_KEY)
+    if in_body is None and (in_header is None or in_header in WITH_HANDSHAKE or message.method == "initialize"):
+        _check_routing(message, sent, is_required=False)
+        declared = _FEATURES.intersection(sent.get(SESSION_HEADER, "").split(","))
+        return McpClientFeatures(in_header or _WITHOUT_HEADER, declared)
+    has_id = message.id is not None
+    is_request = has_id and message.method is not None
+    if is_request and in_body is not None and in_body != in_header:
         raise mismatch(f"{VERSION_HEADER} and the version in _meta must both be there, and agree")
-    if is_modern and in_header != MODERN:
+    if in_header != MODERN:
         supported = {"supported": " ".join((MODERN, *WITH_HANDSHAKE)), "requested": str(in_header)[:40]}
         raise Refusal(Reason.MCP_VERSION_NOT_SUPPORTED, "This revision of MCP is not spoken here.", metadata=supported)
-    if is_modern and message.id is not None and message.method is not None and in_body is None:
+    if is_request and in_body is None:
         raise Refusal(Reason.INVALID_PARAMS, f"params._meta needs {VERSION_KEY}.")
-    name = (message.params or {}).get(NAMED_BY[message.method]) if message.method in NAMED_BY else None
-    for header, stated, expected in (
-        (METHOD_HEADER, sent.get(METHOD_HEADER), message.method),
-        (NAME_HEADER, decoded(sent.get(NAME_HEADER)), name),
-    ):
-        is_required = is_modern and message.id is not None and expected is not None
-        is_checked = header == METHOD_HEADER or message.method in (*NAMED_BY, "tools/list")
-        if is_checked and (is_required or header in sent) and stated != expected:
-            raise mismatch(f"{header} must be there, and agree with the body")
-    if not is_modern:
-        declared = frozenset(sent.get(SESSION_HEADER, "").split(","))
-        return McpClientFeatures(in_header or _WITHOUT_HEADER, declared.intersection(_FEATURES))
-    if message.id is not None and not isinstance(message.meta.get(CAPABILITIES_KEY), dict):
+    _check_routing(message, sent, is_required=has_id)
+    capabilities = meta.get(CAPABILITIES_KEY)
+    if has_id and not isinstance(capabilities, dict):
         raise Refusal(Reason.INVALID_PARAMS, f"params._meta needs {CAPABILITIES_KEY}.")
-    return McpClientFeatures(MODERN, features_of(message.meta.get(CAPABILITIES_KEY)))
+    return McpClientFeatures(MODERN, features_of(capabilities))
+
+
+def _check_routing(message: Message, sent: Mapping[str, str], *, is_required: bool) -> None:
+    method = message.method
+    if (is_required or METHOD_HEADER in sent) and sent.get(METHOD_HEADER) != method:
+        raise mismatch(f"{METHOD_HEADER} must be there, and agree with the body")
+    if (is_required or NAME_HEADER in sent) and (method in NAMED_BY or method == "tools/list"):
+        name = message.params.get(NAMED_BY[method]) if message.params and method in NAMED_BY else None
+        if decoded(sent.get(NAME_HEADER)) != name:
+            raise mismatch(f"{NAME_HEADER} must be there, and agree with the body")
 
 
 def mismatch(fault: str) -> Refusal:
@@ -206,18 +222,19 @@ def mismatch(fault: str) -> Refusal:
 
 def routing_headers(message: Message) -> dict[str, str]:
     """Return the headers in which a request of the modern revision repeats its method, and the name or URI."""
-    name = (message.params or {}).get(NAMED_BY.get(message.method or "", ""))
-    named = {NAME_HEADER: encoded(name)} if message.method in NAMED_BY and isinstance(name, str) else {}
-    return {METHOD_HEADER: encoded(message.method or "")} | named
+    method = message.method or ""
+    headers = {METHOD_HEADER: encoded(method)}
+    if method in NAMED_BY and message.params and isinstance(name := message.params.get(NAMED_BY[method]), str):
+        headers[NAME_HEADER] = encoded(name)
+    return headers
 
 
 def encoded(value: str) -> str:
-    is_plain = value.isascii() and value.isprintable() and value == value.strip() and not value.startswith("=?base64?")
-    return value if is_plain else f"=?base64?{base64.b64encode(value.encode()).decode()}?="
+    return value if _PLAIN_VALUE.fullmatch(value) else f"=?base64?{base64.b64encode(value.encode()).decode()}?="
 
 
 def decoded(value: str | None) -> str | None:
-    found = re.fullmatch(r"=\?base64\?(.*)\?=", value or "")
+    found = _ENCODED_VALUE.fullmatch(value or "")
     try:
         return base64.b64decode(found[1], validate=True).decode() if found else value
     except ValueError:
@@ -254,14 +271,16 @@ def without_strings(value: Any, names: tuple[str, ...]) -> Any:
 
 def block_for_revision(block: Block, version: str) -> Block:
     """Return a block that fits an earlier revision. What that revision lacks is put into words."""
-    if isinstance(block, ResourceLink) and version < "2025-06-18":
+    if isinstance(block, ResourceLink) and version < _WITH_EVERY_BLOCK:
         return TextContent(block.uri)
     return TextContent("[audio]") if isinstance(block, AudioContent) and version < "2025-03-26" else block
 
 
 def for_revision(result: ToolResult, version: str) -> ToolResult:
     """Return a result that fits an earlier revision. What that revision lacks is put into words, or left out."""
+    is_allowed = version == MODERN or isinstance(result.structured_content, (dict, UnsetType))
+    if is_allowed and version >= _WITH_EVERY_BLOCK:
+        return result
     content = [block_for_revision(block, version) for block in result.content]
-    is_allowed = version == MODERN or isinstance(result.structured_content, dict)
     structured = result.structured_content if is_allowed else UNSET
     return ToolResult(content, structured, result.is_error, result.meta)

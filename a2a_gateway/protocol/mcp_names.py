@@ -14,6 +14,7 @@ LONGEST = 64
 _LONGEST_SERVER = 32
 _DIGEST_LENGTH = 12
 _DIGEST_SUFFIX = re.compile(rf"-[A-Z2-7]{{{_DIGEST_LENGTH}}}\Z")
+_DIGEST_IN_NAME = re.compile(rf"-[A-Z2-7]{{{_DIGEST_LENGTH}}}(?:{SEPARATOR}|\Z)")
 _UNFIT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]+")
 _UNFIT_IN_SERVER = re.compile(r"__+|_\Z")  # The first separator in a listed name must end the server's part.
 
@@ -45,6 +46,11 @@ def fitted(name: str, room: int) -> str:
 
 def has_digest(part: str) -> bool:
     return _DIGEST_SUFFIX.search(part) is not None
+
+
+def may_have_digest(listed: str) -> bool:
+    """Return False only if neither part of a listed name has a digest."""
+    return _DIGEST_IN_NAME.search(listed) is not None
 
 
 def _shortened(name: str, plain: str, room: int) -> str:

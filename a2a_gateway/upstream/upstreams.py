@@ -27,7 +27,7 @@ from a2a_gateway.upstream.client_documents import ClientDocumentFetcher
 from a2a_gateway.upstream.client_keys import ClientKeyRegistry
 from a2a_gateway.upstream.fetch import DocumentFetcher
 from a2a_gateway.upstream.identity_providers import IdentityProviders
-from a2a_gateway.upstream.mcp.client import ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.process_pool import StdioProcessPool
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry, client_for

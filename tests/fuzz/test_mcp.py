@@ -24,7 +24,7 @@ def test_a_message_is_taken_only_with_headers_that_agree_with_it(random):
         headers[mcp.VERSION_HEADER] = random.choice(mcp.WITH_HANDSHAKE)
     try:
         message = msgspec.convert(strict_json.loads(mutated_json(random, sample, ["result", "error"])), mcp.Message)
-        peer = mcp.read_client_info(message, {name: [value] for name, value in headers.items()})
+        peer = mcp.read_client_info(message, headers)
     except (strict_json.JsonError, msgspec.ValidationError, Refusal):
         return REFUSED
     assert headers[mcp.METHOD_HEADER] == message.method

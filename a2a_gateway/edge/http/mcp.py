@@ -112,9 +112,8 @@ class McpExchange(ForwardingExchange):
         self._id = message.id if message.method else None
         # The message's traceparent wins, since a bridge or a proxy may have written the header's.
         self.observation.trace = read_traceparent([message.meta.get(TRACEPARENT)]) or self.observation.trace
-        mcp_headers = {name: headers.getlist(name) for name in headers if name.startswith("mcp-")}
-        self._client = mcp.read_client_info(message, mcp_headers)
-        self._mcp_headers = {name: values[0] for name, values in mcp_headers.items()}
+        self._mcp_headers = mcp.own_headers({name: headers.getlist(name) for name in headers})
+        self._client = mcp.read_client_info(message, self._mcp_headers)
         self._method = message.method
         # Any request may stream notifications before its result, but the result of `initialize` needs a header.
         if self._id is not None and message.method != "initialize":

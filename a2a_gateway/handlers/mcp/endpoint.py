@@ -1,8 +1,9 @@
 """The MCP endpoints: which tools and prompts each path serves, and under which names."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from a2a_gateway.config.fields import RESERVED_NAMES, STORE_AGENT
 from a2a_gateway.identity.tokens import MCP_PATH, RUNS_PATH, SEARCH_ENDPOINT
@@ -14,8 +15,7 @@ _SKILLS_OF_A_RUN = frozenset({"memory.search", "memory.get", "memory.recall"})
 """The skills that a run's model may use. Each of them honours `SkillContext.hides_confidential`."""
 
 
-@dataclass(frozen=True)
-class McpEndpoint:
+class McpEndpoint(msgspec.Struct, frozen=True):
     """The MCP endpoint that a request was sent to. It narrows what is served, and grants nothing.
 
     A policy name is `SERVER.NAME`, for a tool or a prompt, or the name of a store skill.

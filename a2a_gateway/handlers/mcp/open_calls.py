@@ -2,17 +2,19 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
+
+import msgspec
 
 from a2a_gateway._lib import clock
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol import mcp
 from a2a_gateway.store.channels import ReplicaChannels
-from a2a_gateway.upstream.mcp.client import InputRequired, Run, ToolDelivery
+from a2a_gateway.upstream.mcp.caller_request import ToolDelivery
+from a2a_gateway.upstream.mcp.client import InputRequired, Run
 
 RequestKey = tuple[str, str]
 """The id of a request's MCP session, if it has one, and the request's own id."""
@@ -42,6 +44,29 @@ class SuspendedToolCall:
     delivery: ToolDelivery
 
 
+class _CancellableBlock(msgspec.Struct, eq=False):
+    """A context manager that turns its caller's cancellation into a refusal, and lets any other cancellation pass."""
+
+    _running: dict[tuple[str, RequestKey], "_CancellableBlock"]
+    _call: tuple[str, RequestKey]
+    _task: asyncio.Task[object]
+    _earlier_cancellations: int = 0
+    _was_cancelled: bool = False
+
+    def __enter__(self) -> None:
+        self._running[self._call], self._earlier_cancellations = self, self._task.cancelling()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._running.get(self._call) is self:
+            del self._running[self._call]
+        is_only_cause = self._was_cancelled and self._task.uncancel() <= self._earlier_cancellations
+        if is_only_cause and kind is asyncio.CancelledError:
+            raise Refusal(Reason.CANCELLED, "The caller cancelled this call.") from None
+
+    def cancel(self) -> None:
+        self._was_cancelled = self._task.cancel()
+
+
 class OpenToolCalls:
     """The tool calls that are running, suspended or waiting for an answer, each bound to its caller."""
 
@@ -50,7 +75,7 @@ class OpenToolCalls:
         self._cancel_everywhere = channels.on_every_replica("cancellations", tuple[str, RequestKey], self._cancel_here)
         self._suspended: dict[str, tuple[SuspendedToolCall, float]] = {}
         self._awaited: dict[str, tuple[str, asyncio.Future[mcp.Message]]] = {}
-        self._running: dict[tuple[str, RequestKey], asyncio.Timeout] = {}
+        self._running: dict[tuple[str, RequestKey], _CancellableBlock] = {}
 
     def suspend(self, suspended: SuspendedToolCall) -> str:
         """Keep the call, and return the `requestState` that resumes it. Raises Refusal."""
@@ -95,20 +120,9 @@ class OpenToolCalls:
             raise Refusal(Reason.INVALID_REQUEST, "No request with this id is waiting for an answer.")
         answer.set_result(message)
 
-    @asynccontextmanager
-    async def cancellable(self, owner_uid: str, key: RequestKey) -> AsyncIterator[None]:
+    def cancellable(self, owner_uid: str, key: RequestKey) -> _CancellableBlock:
         """Let `cancel` end the block. In older MCP revisions a caller cancels by notification, not by disconnecting."""
-        try:
-            async with (deadline := asyncio.timeout(None)):
-                self._running[owner_uid, key] = deadline
-                yield
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            raise Refusal(Reason.CANCELLED, "The caller cancelled this call.") from None
-        finally:
-            if self._running.get((owner_uid, key)) is deadline:
-                del self._running[owner_uid, key]
+        return _CancellableBlock(self._running, (owner_uid, key), cast("asyncio.Task[object]", asyncio.current_task()))
 
     async def cancel(self, owner_uid: str, key: RequestKey) -> None:
         if (owner_uid, key) in self._running:
@@ -117,8 +131,8 @@ class OpenToolCalls:
             await self._cancel_everywhere((owner_uid, key))
 
     def _cancel_here(self, call: tuple[str, RequestKey]) -> None:
-        if deadline := self._running.pop(call, None):
-            deadline.reschedule(0)
+        if block := self._running.pop(call, None):
+            block.cancel()
 
     def _new_id(self) -> str:
         return f"{secrets.token_urlsafe(24)}.{self._replica}"

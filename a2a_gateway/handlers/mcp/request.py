@@ -1,7 +1,6 @@
 """An MCP request as the call of any method receives it, and the base of the calls that concern no one tool."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
@@ -15,7 +14,7 @@ from a2a_gateway.policy.vocabulary import GET_AGENT_CARD, STORE, AccessRequest
 from a2a_gateway.protocol import mcp
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.skills.work.runs import RunState
-from a2a_gateway.upstream.mcp.client import LOG_LEVELS
+from a2a_gateway.upstream.mcp.caller_request import LOG_LEVELS
 
 _Params = TypeVar("_Params")
 UNCACHED = {"cacheScope": "private", "ttlMs": 0}
@@ -26,8 +25,7 @@ class MalformedParams(Refusal):
     """The refusal of params that do not fit their method. The fault is the client's, and not its model's."""
 
 
-@dataclass(frozen=True, repr=False)  # The message may contain a secret.
-class McpRequest:
+class McpRequest(msgspec.Struct, frozen=True):
     """One parsed MCP message, with its caller and the endpoint that it was sent to."""
 
     message: mcp.Message
@@ -43,6 +41,9 @@ class McpRequest:
     run: RunState | None = None
     """The run whose endpoint the message was sent to."""
 
+    def __repr__(self) -> str:
+        return f"<McpRequest {self.decision_id}>"  # The message may contain a secret.
+
     def params(self, shape: type[_Params]) -> _Params:
         """Return the message's params as this type. Raises Refusal."""
         try:
@@ -57,7 +58,7 @@ class McpRequest:
 
     @property
     def key(self) -> RequestKey:
-        return self.session, str(self.message.id)
+        return self.headers.get(mcp.SESSION_HEADER, ""), str(self.message.id)
 
     @property
     def progress_token(self) -> str | int | None:

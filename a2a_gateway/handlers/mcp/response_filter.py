@@ -1,7 +1,6 @@
 """Validation, inspection and labelling of all that an MCP server sends to its caller."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from a2a_gateway.gate.content_inspection import inspect_refusal, note_findings, 
 from a2a_gateway.guard.inspection import ContentInspection, taints
 from a2a_gateway.guard.mcp import check_result, checked_ask
 from a2a_gateway.guard.origin_label import META_KEY, without_inner_labels
+from a2a_gateway.guard.text_scanner import TextScanner
 from a2a_gateway.policy.vocabulary import CedarEntity
 from a2a_gateway.protocol import mcp
 from a2a_gateway.state.taints import TaintTracker
@@ -21,8 +21,7 @@ from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefin
 from a2a_gateway.upstream.mcp.errors import invalid_result
 
 
-@dataclass
-class ServerResponseFilter:
+class ServerResponseFilter(msgspec.Struct, eq=False):
     """The filter for one server call's output. It validates, inspects and labels it, and taints the caller."""
 
     _server: RegisteredToolServer
@@ -33,9 +32,8 @@ class ServerResponseFilter:
     _inspection: ContentInspection
     _taints: TaintTracker
     _context: CallContext
-
-    def __post_init__(self) -> None:
-        self._progress = self._inspection.scanner()
+    _progress: TextScanner | None = None
+    """The scanner that reads the progress messages as one text."""
 
     @property
     def label(self) -> mcp.Json:
@@ -74,6 +72,7 @@ class ServerResponseFilter:
 
     async def progress(self, step: ToolProgress, token: str | int) -> mcp.Message:
         if text := step.message:
+            self._progress = self._progress or self._inspection.scanner()
             check = partial(self._inspection.clean_text, [text], ["/message"], self._progress)
             [step.message] = await run_guard(text, "reply", check)
             await self._record_and_taint()

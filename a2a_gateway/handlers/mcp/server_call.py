@@ -4,9 +4,8 @@ import hashlib
 import secrets
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
@@ -18,7 +17,8 @@ from a2a_gateway.guard.findings import Finding
 from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.origin_label import META_KEY, without_inner_labels
 from a2a_gateway.handlers.mcp.account_elicitation import CONNECT_INPUT_KEY, elicit_connection
-from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls, RequestKey, SuspendedToolCall
+from a2a_gateway.handlers.mcp.open_calls import OpenToolCalls, SuspendedToolCall
+from a2a_gateway.handlers.mcp.request import McpRequest
 from a2a_gateway.handlers.mcp.response_filter import ServerResponseFilter
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup
 from a2a_gateway.identity.principal import Principal
@@ -27,19 +27,11 @@ from a2a_gateway.policy.vocabulary import ANSWER_TOOL, READ_LOG, AccessRequest
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.mcp_prompts import PromptResult
 from a2a_gateway.protocol.mcp_resources import ReadResult
-from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.taints import TaintTracker
 from a2a_gateway.upstream.accounts.login import AccountLogins
 from a2a_gateway.upstream.mcp.account_login import AccountNeeded, CallerLogin
-from a2a_gateway.upstream.mcp.client import (
-    InputRequired,
-    LinksRequired,
-    LogMessage,
-    Run,
-    ToolCaller,
-    ToolDelivery,
-    ToolProgress,
-)
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller, ToolDelivery
+from a2a_gateway.upstream.mcp.client import InputRequired, LinksRequired, LogMessage, Run, ToolProgress
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import UrlElicitationRequired
 from a2a_gateway.upstream.mcp.resource_cache import ResourceCache, ResourceLinks
@@ -69,22 +61,6 @@ class ServerCallParts:
         return lambda: self.tokens.mint_for_tools(principal, server.name, decision_id, clock.system())
 
 
-class RelayedRequest(Protocol):
-    """What a server call needs to know of its caller's request, besides the params."""
-
-    @property
-    def peer(self) -> mcp.McpClientFeatures: ...
-
-    @property
-    def progress_token(self) -> str | int | None: ...
-
-    @property
-    def key(self) -> RequestKey: ...
-
-    @property
-    def log_level(self) -> str | None: ...
-
-
 class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
     """One request that is relayed to a server, with its progress and its requests for input.
 
@@ -94,13 +70,14 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
     method: ClassVar[str]
     streams = False
     _watcher: ToolListWatcher
+    _features = frozenset[str]()
+    _log_level: str | None = None
+    _connect_answer: mcp.Json | None = None
 
     def __init__(
         self,
         parts: ServerCallParts,
-        revision: Revision,
-        owner_uid: str,
-        request: RelayedRequest,
+        request: McpRequest,
         server_name: str,
         name: str,
         arguments: mcp.Json,
@@ -108,16 +85,15 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
         request_state: str | None = None,
     ) -> None:
         """`name` is the server's own name for the tool or the prompt, or the resource's URI."""
-        self._parts, self._revision, self._owner_uid, self._request = parts, revision, owner_uid, request
+        self._parts, self._request, self._owner_uid = parts, request, request.principal.uid
+        self._revision = revision = request.revision
         self._server_name, self._name, self.request_state = server_name, name, request_state
         self._server = revision.tool_servers.get(server_name)
-        self._features = frozenset[str]()
-        self._log_level: str | None = None
         self.delivery = ToolDelivery()
         answers = dict(input_responses or {})
         # The answer to the gateway's own question reaches no server. Without it, the repeated call fits its approval.
-        has_own_answer = self._server and self._server.entry.accounts and request_state is None
-        self._connect_answer = answers.pop(CONNECT_INPUT_KEY, None) if has_own_answer else None
+        if answers and self._server and self._server.entry.accounts and request_state is None:
+            self._connect_answer = answers.pop(CONNECT_INPUT_KEY, None)
         self.content = {"arguments": arguments, "inputResponses": answers}
         self.access_requests = self.access_requests_under(revision)
 
@@ -131,7 +107,7 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
         """Begin the request to the server."""
 
     @abstractmethod
-    async def _reply(self, result: _Result, responses: ServerResponseFilter) -> object:
+    def _reply(self, result: _Result, responses: ServerResponseFilter) -> Awaitable[object]:
         """Return the server's result as the caller receives it: inspected and labelled."""
 
     async def inspect(self) -> Sequence[Finding]:
@@ -150,16 +126,18 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
 
     def _decide_extras(self, also_permits: AlsoPermits) -> None:
         """Work out which kinds of input the server may ask this caller for, and whether its log is passed on."""
-        features, entity = self._request.peer.features, self.access_requests[0].resource
-        offered = [ask for ask in self._watcher.server.entry.asks if ask in features]
-        permitted = {ask for ask in offered if also_permits(AccessRequest(ANSWER_TOOL[ask], entity))}
-        self._features = frozenset(each for each in features if each.partition(".")[0] in permitted)
-        if self._request.log_level and self._watcher.server.entry.logging:
+        entry = self._watcher.server.entry
+        if entry.asks:
+            features, entity = self._request.peer.features, self.access_requests[0].resource
+            offered = [ask for ask in entry.asks if ask in features]
+            permitted = {ask for ask in offered if also_permits(AccessRequest(ANSWER_TOOL[ask], entity))}
+            self._features = frozenset(each for each in features if each.partition(".")[0] in permitted)
+        if self._request.log_level and entry.logging:
             log = AccessRequest(READ_LOG, self._revision.served_entity("Log", self._server_name))
             self._log_level = self._request.log_level if also_permits(log) else None
 
     async def perform(self, context: CallContext) -> object:
-        async with self._parts.open_calls.cancellable(self._owner_uid, self._request.key):
+        with self._parts.open_calls.cancellable(self._owner_uid, self._request.key):
             try:
                 return await self._perform(context)
             except AccountNeeded as needed:
@@ -179,8 +157,8 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
         run, waiting, turns = self._begin_or_resume(context)
         answers = self._given_answers(waiting) if waiting else None
         unanswered = waiting if answers is None else None  # MCP has a server ask again for what is missing.
-        async with AsyncExitStack() as cleanup:
-            cleanup.push_async_callback(run.aclose)
+        is_suspended = False
+        try:
             while True:
                 try:
                     step, answers, unanswered = unanswered or await run.asend(answers), None, None
@@ -218,8 +196,11 @@ class ServerCall(InspectedCall, UpstreamCall, Generic[_Result]):
                 )
                 result: mcp.Json = {"resultType": "input_required", "inputRequests": asks}
                 result |= {"requestState": parts.open_calls.suspend(suspended), "_meta": responses.label}
-                cleanup.pop_all()
+                is_suspended = True
                 return result
+        finally:
+            if not is_suspended:
+                await run.aclose()
 
     async def _relay_log(self, message: LogMessage, context: CallContext) -> None:
         server, parts = self._watcher.server, self._parts
@@ -268,5 +249,8 @@ def _uris_in(result: object) -> list[str]:
         return [each.uri for each in result.contents]
     blocks = result.content if isinstance(result, mcp.ToolResult) else []
     blocks = [each.content for each in result.messages] if isinstance(result, PromptResult) else blocks
-    links = [each.uri for each in blocks if isinstance(each, mcp.ResourceLink)]
-    return links + [each.resource.uri for each in blocks if isinstance(each, mcp.EmbeddedResource)]
+    return [
+        each.uri if isinstance(each, mcp.ResourceLink) else each.resource.uri
+        for each in blocks
+        if isinstance(each, (mcp.ResourceLink, mcp.EmbeddedResource))
+    ]

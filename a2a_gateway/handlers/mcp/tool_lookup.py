@@ -7,7 +7,7 @@ from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.handlers.mcp.endpoint import McpEndpoint
 from a2a_gateway.revision.revision import Revision
 from a2a_gateway.state.deny_list import DenyList
-from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer, ToolDefinition, kind_of
+from a2a_gateway.upstream.mcp.definitions import PinnedDefinition, RegisteredToolServer, ToolDefinition, kind_of
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
@@ -22,15 +22,16 @@ class ToolLookup:
     _registry: ToolServerRegistry
     _deny_list: DenyList
 
-    async def watcher_for(self, server: RegisteredToolServer, name: str) -> ToolListWatcher:
-        """Return the server's watcher, which has the tool or the prompt among its available ones. Raises Refusal."""
+    async def find(self, server: RegisteredToolServer, name: str) -> tuple[ToolListWatcher, PinnedDefinition]:
+        """Return the server's watcher, and its approved definition of the tool or the prompt. Raises Refusal."""
         self.require_unlocked(server)
-        if (watcher := await self._registry.for_calling(server, name)) is None:
+        if (found := await self._registry.for_calling(server, name)) is None:
             raise unreachable("its entry has just changed")
-        if watcher.definition(name) is None:
+        watcher, definition = found
+        if definition is None:
             problem = watcher.problem_with(name)
             raise unreachable(problem) if problem else _not_found(name, "not offered, or not approved")
-        return watcher
+        return watcher, definition
 
     def require_still_offered(self, called: RegisteredToolServer, name: str, revision: Revision) -> None:
         """Refuse a call in progress if its server was removed or locked, or its definition withdrawn or changed."""
@@ -38,7 +39,7 @@ class ToolLookup:
         if server is None or watcher is None or server.entry.uid != called.entry.uid:
             raise _not_found(name, "its server was removed")
         self.require_unlocked(server)
-        if not watcher.problem_with(name) and watcher.definition(name) is None:
+        if watcher.definition(name) is None and not watcher.problem_with(name):
             raise _not_found(name, "it was withdrawn or changed")
 
     async def watchers_in_service(
@@ -71,7 +72,7 @@ class ToolLookup:
         return list(watcher.prompts) if (watcher := self._registry.watchers.get(server)) else []
 
     def require_unlocked(self, server: RegisteredToolServer) -> None:
-        self._deny_list.require_unlocked((f"tools:{server.name}", f"tools:{server.entry.uid}"), "this tool server")
+        self._deny_list.require_unlocked(server.lock_names, "this tool server")
 
 
 def tool_not_found(cause: str) -> Refusal:

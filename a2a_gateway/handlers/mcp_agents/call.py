@@ -39,7 +39,7 @@ class AgentToolCall(AgentCall):
                 self.may_have_sent = True
                 reply = await self._send(self.content.message.task_id, context)
             elif self.is_read_only:
-                async with self._open_calls.cancellable(self._principal.uid, self._key):
+                with self._open_calls.cancellable(self._principal.uid, self._key):
                     reply = await self._read(context)
             else:
                 reply = await super().perform(context)
@@ -92,7 +92,7 @@ class AgentToolCall(AgentCall):
         Return whether the call then ends without a result.
         """
         try:
-            async with self._open_calls.cancellable(self._principal.uid, self._key):
+            with self._open_calls.cancellable(self._principal.uid, self._key):
                 await asyncio.sleep(self._wait_seconds)
                 if not self._can_be_read_later():
                     await asyncio.Event().wait()

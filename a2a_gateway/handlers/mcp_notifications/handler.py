@@ -1,8 +1,9 @@
 """The handler for subscriptions, log levels and notification streams."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from a2a_gateway.gate.call import Call
 from a2a_gateway.handlers.mcp.request import McpRequest, checked_log_level
@@ -35,7 +36,7 @@ class NotificationHandler:
     def in_session(self, request: McpRequest) -> McpRequest:
         """Return the request with its log level. Raises Refusal if that is no level, or if its session has ended."""
         if request.peer.is_modern:
-            level = request.message.meta.get(f"{mcp.PROTOCOL}logLevel")
+            level = request.message.meta.get(mcp.LOG_LEVEL_KEY)
             return request if level is None else replace(request, log_level=checked_log_level(level))
         session = None if request.message.method == "initialize" else self._sessions.find(request)
         return replace(request, log_level=(session and session.log_level) or _UNSET_LEVEL)

@@ -3,7 +3,9 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+import msgspec
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.gate.authentication import Authenticator
@@ -117,7 +119,7 @@ class NotificationStream:
         principal = parts.authenticator.current_principal(earlier.identity, revision, earlier.expires_at)
         principal = parts.catalog.parts.taints.apply_to(principal)
         endpoint = self._request.endpoint.named(self._request.endpoint.name, revision)
-        return replace(self._request, revision=revision, principal=principal, endpoint=endpoint)
+        return msgspec.structs.replace(self._request, revision=revision, principal=principal, endpoint=endpoint)
 
     def _inputs_of(self, request: McpRequest) -> object:
         """Return a value that changes whenever what the caller may see or use may have."""

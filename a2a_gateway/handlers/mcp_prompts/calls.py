@@ -18,7 +18,8 @@ from a2a_gateway.policy.vocabulary import GET_PROMPT, AccessRequest
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.mcp_prompts import GetPromptParams, PromptResult
 from a2a_gateway.revision.revision import Revision
-from a2a_gateway.upstream.mcp.client import Run, ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
+from a2a_gateway.upstream.mcp.client import Run
 from a2a_gateway.upstream.mcp.definitions import PROMPT, RegisteredToolServer
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 
@@ -47,7 +48,7 @@ class PromptGetCall(ServerCall[PromptResult]):
         params = request.params(GetPromptParams)
         server, name = PromptLookup(parts.lookup, request).resolve(params.name)
         sent = params.arguments or {}, params.input_responses, params.request_state
-        super().__init__(parts, request.revision, request.principal.uid, request, server, name, *sent)
+        super().__init__(parts, request, server, name, *sent)
 
     def access_requests_under(self, revision: Revision) -> list[AccessRequest]:
         return [AccessRequest(GET_PROMPT, revision.served_entity("Prompt", self._server_name, self._name))]
@@ -81,4 +82,5 @@ async def watcher_with_prompt(tools: ToolLookup, server: RegisteredToolServer | 
     """Return the watcher of a server that serves this prompt now. Raises Refusal."""
     if server is None or not server.entry.prompts:
         raise prompt_not_found("its server's entry lacks prompts = true" if server else "no such server")
-    return await tools.watcher_for(server, PROMPT + name)
+    watcher, _ = await tools.find(server, PROMPT + name)
+    return watcher

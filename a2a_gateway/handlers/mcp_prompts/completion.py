@@ -23,7 +23,8 @@ from a2a_gateway.protocol.mcp_prompts import (
     TemplateReference,
 )
 from a2a_gateway.revision.revision import Revision, refusal_of
-from a2a_gateway.upstream.mcp.client import Run, ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
+from a2a_gateway.upstream.mcp.client import Run
 from a2a_gateway.upstream.mcp.definitions import PROMPT
 from a2a_gateway.upstream.mcp.errors import ServerError
 
@@ -44,7 +45,7 @@ class CompletionCall(ServerCall[CompleteResult]):
         self._params = msgspec.structs.replace(request.params(CompleteParams), ref=ref)
         name = ref.name if isinstance(ref, PromptReference) else ref.uri
         sent = msgspec.to_builtins(self._params)
-        super().__init__(parts, request.revision, request.principal.uid, request, server, name, sent)
+        super().__init__(parts, request, server, name, sent)
 
     def access_requests_under(self, revision: Revision) -> list[AccessRequest]:
         entity = revision.served_entity(self.action.resource_type, self._server_name, self._name)

@@ -13,7 +13,7 @@ from a2a_gateway.policy.resource_uris import uri_problem
 from a2a_gateway.policy.vocabulary import READ_RESOURCE, AccessRequest, CedarAction
 from a2a_gateway.protocol.mcp_resources import qualified, split_qualified
 from a2a_gateway.revision.revision import Revision
-from a2a_gateway.upstream.mcp.client import ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.registry import ToolServerRegistry

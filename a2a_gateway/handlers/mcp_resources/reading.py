@@ -26,7 +26,8 @@ from a2a_gateway.policy.vocabulary import READ_RESOURCE, AccessRequest
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.mcp_resources import ReadResult, ResourceParams
 from a2a_gateway.revision.revision import Revision
-from a2a_gateway.upstream.mcp.client import Run, ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
+from a2a_gateway.upstream.mcp.client import Run
 from a2a_gateway.upstream.mcp.errors import ServerError
 
 _NOT_FOUND_CODES = (mcp.RESOURCE_NOT_FOUND_CODE, Reason.RESOURCE_NOT_FOUND.rpc_code)
@@ -44,9 +45,8 @@ class ResourceReadCall(ServerCall[ReadResult]):
 
     def _aim_at(self, located: LocatedResource) -> None:
         self._located, request, params = located, self._mcp_request, self._params
-        caller = self._catalog.parts, request.revision, request.principal.uid, request
         answers = params.input_responses, params.request_state
-        super().__init__(*caller, located.server, located.uri, {"uri": located.uri}, *answers)
+        super().__init__(self._catalog.parts, request, located.server, located.uri, {"uri": located.uri}, *answers)
 
     def access_requests_under(self, revision: Revision) -> list[AccessRequest]:
         return [self._located.request(READ_RESOURCE, revision)]

@@ -7,7 +7,7 @@ import msgspec
 from a2a_gateway.gate.call import Call, CallContext
 from a2a_gateway.guard.origin_label import META_KEY
 from a2a_gateway.handlers.mcp.request import McpRequest
-from a2a_gateway.handlers.mcp.tool_call import ToolCallRequest, ToolHandler
+from a2a_gateway.handlers.mcp.tool_call import ToolHandler
 from a2a_gateway.handlers.mcp.tool_lookup import ToolLookup, tool_not_found
 from a2a_gateway.handlers.mcp_agents.call import AgentToolHandler
 from a2a_gateway.handlers.mcp_tools.search_endpoint import direct_params, name_called_by
@@ -30,7 +30,7 @@ class ToolDispatcher:
     async def await_names(self, message: mcp.Message) -> None:
         """Wait for the servers' first lists after a start, if the message has a name that only they can resolve."""
         name = name_called_by(message)
-        if isinstance(name, str) and any(map(mcp_names.has_digest, name.split(mcp_names.SEPARATOR, 1))):
+        if isinstance(name, str) and mcp_names.may_have_digest(name):
             await self._lookup.await_first_lists()
 
     def call(self, request: McpRequest) -> Call:
@@ -47,23 +47,13 @@ class ToolDispatcher:
             raise tool_not_found(f"policy does not permit {meant}" if meant != name else "not a tool's name")
         if not request.endpoint.includes_tool(name):
             raise tool_not_found("not served at this endpoint")
-        required = request.run.access_requests if request.run else []
         if skill := SKILLS.get(name):
+            required = request.run.access_requests if request.run else []
             skill_call = SkillToolCall(self._runner, revision, principal, skill, params.arguments or {})
             skill_call.access_requests = [*skill_call.access_requests, *required]
             skill_call.hides_confidential = request.run is not None and not request.run.item.confidential
             return skill_call
-        params = msgspec.structs.replace(params, name=name)
-        call = ToolCallRequest(
-            params,
-            request.peer,
-            request.progress_token,
-            dict(request.headers),
-            request.key,
-            request.log_level,
-            required,
-        )
-        return self._tools.call(revision, principal, call)
+        return self._tools.call(request, name, params)
 
 
 class SkillToolCall(SkillCall):

@@ -6,7 +6,8 @@ from contextlib import aclosing, suppress
 from contextvars import Context
 
 from a2a_gateway.errors import Refusal
-from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
+from a2a_gateway.upstream.mcp.client import McpClient
 from a2a_gateway.upstream.mcp.listener import ACKNOWLEDGED
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient
 from a2a_gateway.upstream.refresh import RETRY_SECONDS, BackgroundTasks

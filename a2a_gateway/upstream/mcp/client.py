@@ -4,7 +4,6 @@ import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Collection
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,12 +16,12 @@ from a2a_gateway.protocol.mcp import Json, Message
 from a2a_gateway.telemetry.upstream_observation import UpstreamObservation
 from a2a_gateway.upstream.errors import timed_out
 from a2a_gateway.upstream.health import UpstreamHealth
-from a2a_gateway.upstream.mcp.account_login import AccountLogin, AccountNeeded, CallerLogin
+from a2a_gateway.upstream.mcp.account_login import AccountLogin
+from a2a_gateway.upstream.mcp.caller_request import CallerRequest, ToolCaller, lower_log_level
 from a2a_gateway.upstream.mcp.connection import McpConnection
 from a2a_gateway.upstream.mcp.errors import (
     URL_ELICITATION_REQUIRED,
     McpSessionRejected,
-    NotDelivered,
     ServerError,
     invalid_result,
     unreachable,
@@ -30,7 +29,6 @@ from a2a_gateway.upstream.mcp.errors import (
 from a2a_gateway.upstream.mcp.listener import ACKNOWLEDGED, NotificationListener, notification_filter
 from a2a_gateway.upstream.mcp.results import with_known_members
 from a2a_gateway.upstream.mcp.transport import (
-    ASKING_METHODS,
     McpSendOptions,
     McpSession,
     McpTransport,
@@ -39,33 +37,8 @@ from a2a_gateway.upstream.mcp.transport import (
 
 T = TypeVar("T")
 
-LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _MAX_PAGES = 1000
 _METHOD_NOT_FOUND = -32601
-
-
-@dataclass
-class ToolDelivery:
-    """A tool delivery records whether a tool call got so far that the server may have run the tool."""
-
-    may_have_run: bool = False
-
-
-@dataclass(frozen=True)
-class ToolCaller:
-    """A tool caller is the party for whom the client sends a request: its uid, and how it gets its token."""
-
-    uid: str
-    login: CallerLogin
-    features: frozenset[str] = frozenset()
-    """The kinds of input that the server may request from the caller."""
-    meta: Json = field(default_factory=dict)
-    log_level: str | None = None
-    """The lowest of the `LOG_LEVELS` that the caller wants, or None for no log messages."""
-    delivery: ToolDelivery = field(default_factory=ToolDelivery)
-
-    def wants(self, level: str) -> bool:
-        return self.log_level is not None and level in LOG_LEVELS[LOG_LEVELS.index(self.log_level) :]
 
 
 class ToolProgress(msgspec.Struct, omit_defaults=True):
@@ -184,8 +157,10 @@ class McpClient:
 
     async def result_of(self, caller: ToolCaller, method: str, params: Json) -> Json:
         """Return the unchecked result of a request that has no steps before it."""
-        async with aclosing(self._exchange(caller, method, params, {}, {})) as messages:
-            return [message async for message, _ in messages if message.method is None][-1].result or {}
+        async with aclosing(CallerRequest(self.connection, caller, method, params)) as request:
+            while (message := await request.next()).method:
+                pass
+        return message.result or {}
 
     def call(self, caller: ToolCaller, server: str, name: str, arguments: Json, headers: dict[str, str]) -> ToolRun:
         params = call_params(name, arguments, self.task_tools)
@@ -205,15 +180,17 @@ class McpClient:
         while True:
             try:
                 with UpstreamObservation(("tool_server", server), method) as observation, self.health:
-                    async with aclosing(self._exchange(caller, *sent, headers or {}, observation.carrier)) as messages:
-                        async for message, options in messages:
+                    request = CallerRequest(self.connection, caller, *sent, headers or {}, observation.carrier)
+                    try:
+                        while (message := await request.next()).method:
                             observation.note_response()
-                            if message.method and message.id is not None:
+                            if message.id is not None:
                                 ask = InputRequest(message.method, message.params or {})
-                                answer = ((yield InputRequired({"1": ask})) or {})["1"]
-                                await self.transport.post(Message("2.0", message.id, result=answer), options)
+                                await request.answer(message, ((yield InputRequired({"1": ask})) or {})["1"])
                             elif notification := _notification_for(caller, message):
                                 yield notification
+                    finally:
+                        await request.aclose()
             except ServerError as error:
                 if links := _links_in(error):
                     yield links
@@ -275,10 +252,10 @@ class McpClient:
     ) -> AsyncGenerator[Message]:
         options = McpSendOptions(session, caller.login, may_be_silent=True)
         params = {"notifications": notification_filter(lists, uris)}
-        async with aclosing(self.connection.messages("subscriptions/listen", params, options)) as messages:
+        async with aclosing(self.connection.request("subscriptions/listen", params, options)) as request:
             try:
                 async with asyncio.timeout(self._limits.upstream_silence_seconds):
-                    first = await anext(messages)
+                    first = await request.next()
             except TimeoutError:
                 raise timed_out("tool server", self._limits.upstream_silence_seconds) from None
             except ServerError as error:
@@ -289,7 +266,7 @@ class McpClient:
             yield _acknowledgment(honoured if isinstance(honoured, dict) else {})
             if not honoured:
                 return
-            async for message in messages:
+            while (message := await request.next()).method:
                 if message.method == "notifications/cancelled":
                     return
                 if wanted := listener.selected(message):
@@ -311,9 +288,9 @@ class McpClient:
         )
         async with self.transport.listening(listener, options) as can_hear:
             try:
-                await self._lower_log_level(caller, session)
+                await lower_log_level(self.connection, caller, session)
                 for uri in uris if can_hear and declared.get("resources", {}).get("subscribe") else ():
-                    session.subscriptions[uri] += 1
+                    session.subscriptions[uri] = session.subscriptions.get(uri, 0) + 1
                     counted.append(uri)
                     with suppress(ServerError):
                         await self.connection.result("resources/subscribe", {"uri": uri}, options)
@@ -331,54 +308,10 @@ class McpClient:
                         ending = Message("2.0", secrets.token_hex(8), "resources/unsubscribe", {"uri": uri})
                         self.transport.post_later(ending, options)
 
-    async def _exchange(
-        self, caller: ToolCaller, method: str, params: Json, headers: dict[str, str], trace: dict[str, str]
-    ) -> AsyncGenerator[tuple[Message, McpSendOptions]]:
-        """Yield the server's messages about one request.
-
-        This is the only place that sends a request again: once, in a new session, if the server has proved not to have
-        run it.
-        """
-        delivery, had_run, status = caller.delivery, caller.delivery.may_have_run, None
-        for _ in range(2):
-            session = await self.connection.session(caller.uid, caller.login)
-            takes_requests = method in ASKING_METHODS and session.version != mcp.MODERN and bool(self._entry.asks)
-            options = McpSendOptions(session, caller.login, headers, takes_requests, trace)
-            meta = dict(caller.meta) if method in ASKING_METHODS else {}
-            if session.version == mcp.MODERN:
-                meta[mcp.CAPABILITIES_KEY] = mcp.capabilities_of(caller.features)
-                meta |= {f"{mcp.PROTOCOL}logLevel": caller.log_level} if caller.log_level else {}
-            try:
-                await self._lower_log_level(caller, session)
-                delivery.may_have_run = had_run or method == "tools/call"
-                async with aclosing(self.connection.messages(method, params, options, meta)) as messages:
-                    async for message in messages:
-                        yield message, options
-                return
-            except McpSessionRejected as rejection:
-                delivery.may_have_run, status = had_run, rejection.status
-                self.connection.note_rejection(caller.uid, session)
-            except (NotDelivered, AccountNeeded, ServerError) as refusal:
-                if not isinstance(refusal, ServerError) or refusal.is_before_running:
-                    delivery.may_have_run = had_run
-                raise
-        cause = "it does not take the gateway's requests; is that its MCP endpoint?"
-        raise NotDelivered("it answered HTTP 401" if status == 401 else cause, status)
-
-    async def _lower_log_level(self, caller: ToolCaller, session: McpSession) -> None:
-        """Have a session send the log messages that the caller wants. Other calls may still want a lower level."""
-        if (level := caller.log_level) is None or "logging" not in session.description.capabilities:
-            return
-        if session.log_level is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(session.log_level):
-            with suppress(Refusal):
-                await self.connection.result(
-                    "logging/setLevel", {"level": level}, McpSendOptions(session, caller.login)
-                )
-                session.log_level = level
-
 
 def call_params(name: str, arguments: Json, task_tools: Collection[str]) -> Json:
-    return {"name": name, "arguments": arguments} | ({"task": {}} if name in task_tools else {})
+    params = {"name": name, "arguments": arguments}
+    return params | {"task": {}} if name in task_tools else params
 
 
 def _needs_a_task(tool: Any) -> bool:

@@ -1,10 +1,11 @@
 """An MCP connection agrees on a revision of the protocol with one tool server, and keeps the callers' sessions."""
 
 import asyncio
-import secrets
-from collections.abc import AsyncGenerator
+import os
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 
+import msgspec
 from cachetools import LRUCache
 
 from a2a_gateway import __version__
@@ -26,6 +27,7 @@ from a2a_gateway.upstream.mcp.transport import (
 )
 
 GATEWAY_INFO = {"name": "a2a-gateway", "version": __version__}
+_MODERN_META = {mcp.VERSION_KEY: mcp.MODERN, mcp.CAPABILITIES_KEY: {}, f"{mcp.PROTOCOL}clientInfo": GATEWAY_INFO}
 _MAX_SESSIONS = 1024
 _PROBE_SHARE = 0.5  # A share of connect_seconds. Some older programs never respond to an unknown method.
 _WITH_URL_ELICITATION = "2025-11-25"
@@ -37,6 +39,8 @@ class McpConnection:
     def __init__(self, entry: ToolServerEntry, transport: McpTransport, limits: Limits) -> None:
         self._entry, self.transport, self._limits = entry, transport, limits
         self.hosts = [host_of(entry.url)] if entry.url else []
+        self.offers_input = bool(entry.asks)
+        """Whether the server may ask callers for any kind of input."""
         self.version: str | None = None
         self.description = ServerDescription()
         """What the server said about itself last."""
@@ -51,22 +55,23 @@ class McpConnection:
     async def session(self, uid: str, login: CallerLogin) -> McpSession:
         """Return the session of the caller with this uid, after a handshake if it has none. Raises Refusal."""
         if not isinstance(login, AccountLogin):
-            return await self._session(uid, login)
+            return self._known_session(uid) or await self._handshake(uid, login)
         # This comes first, so that a person without a token neither holds up a handshake nor fails the probe.
         connection_id = (await login.token()).connection_id
         if (earlier := self._sessions.get(uid)) and earlier.connection_id != connection_id:
             self.drop(uid, earlier)
             if earlier.stream:
                 earlier.stream.close()
-        session = await self._session(uid, login)
+        session = self._known_session(uid) or await self._handshake(uid, login)
         session.connection_id = session.connection_id or connection_id
         return session
 
-    async def _session(self, uid: str, login: CallerLogin) -> McpSession:
+    def _known_session(self, uid: str) -> McpSession | None:
         if self.version == mcp.MODERN:
             return McpSession(mcp.MODERN)
-        if self.version and (session := self._sessions.get(self._key(uid))):
-            return session
+        return self._sessions.get(self._key(uid)) if self.version else None
+
+    async def _handshake(self, uid: str, login: CallerLogin) -> McpSession:
         async with self._handshake_lock:
             while True:
                 try:
@@ -90,38 +95,24 @@ class McpConnection:
         self.drop(uid, session)
         self.version = self.version if session.id else None
 
-    async def messages(
-        self, method: str, params: Json, options: McpSendOptions, meta: Json | None = None
-    ) -> AsyncGenerator[Message]:
-        """Send a request and yield the messages about it, its result last. Raises Refusal or McpSessionRejected."""
-        request_id, meta = secrets.token_hex(8), (meta or {}) | options.trace
-        meta |= {"progressToken": request_id} if method in ASKING_METHODS else {}
-        if options.session.version == mcp.MODERN:
-            own = {mcp.VERSION_KEY: mcp.MODERN, mcp.CAPABILITIES_KEY: {}, f"{mcp.PROTOCOL}clientInfo": GATEWAY_INFO}
-            meta = own | meta
-        request = Message("2.0", request_id, method, params | ({"_meta": meta} if meta else {}))
-        async with aclosing(self.transport.exchange(request, options)) as messages:
-            async for received in messages:
-                login = options.login
-                message = await login.without_secrets(received) if isinstance(login, AccountLogin) else received
-                if message.method == "ping" and message.id is not None:
-                    await self.transport.post(Message("2.0", message.id, result={}), options)
-                elif message.method:
-                    yield message
-                elif message.error is not None and message.id in (request_id, None):
-                    raise ServerError(
-                        message.error, self.hosts, [*self.transport.secrets, *passed_secrets(self._entry)]
-                    )
-                elif message.id != request_id:
-                    raise invalid_result("it answers another request")
-                else:
-                    yield message
-                    return
-        raise unreachable("the stream ended early")
+    def request(self, method: str, params: Json, options: McpSendOptions, meta: Json | None = None) -> "PendingRequest":
+        """Return a request that is sent when its first message is awaited."""
+        request_id = os.urandom(8).hex()
+        own = _MODERN_META if options.session.version == mcp.MODERN else {}
+        meta = {**own, **(meta or {}), **options.trace}
+        if method in ASKING_METHODS:
+            meta["progressToken"] = request_id
+        request = Message("2.0", request_id, method, {**params, "_meta": meta} if meta else params)
+        return PendingRequest(self, request_id, options, self.transport.exchange(request, options))
 
     async def result(self, method: str, params: Json, options: McpSendOptions) -> Json:
-        async with aclosing(self.messages(method, params, options)) as messages:
-            return [message async for message in messages if message.method is None][-1].result or {}
+        async with aclosing(self.request(method, params, options)) as request:
+            while (message := await request.next()).method:
+                pass
+        return message.result or {}
+
+    def error_from(self, error: Json) -> ServerError:
+        return ServerError(error, self.hosts, [*self.transport.secrets, *passed_secrets(self._entry)])
 
     async def _negotiate(self, uid: str, login: CallerLogin) -> McpSession:
         pinned = self._entry.protocol_version
@@ -179,3 +170,35 @@ class McpConnection:
 
     def _key(self, uid: str) -> str:
         return "" if self.transport.is_shared else uid
+
+
+class PendingRequest(msgspec.Struct, eq=False):
+    """A pending request reads the messages about one request to a server, its result last. It must be closed."""
+
+    _connection: McpConnection
+    _id: str
+    options: McpSendOptions
+    _messages: AsyncGenerator[Message]
+
+    async def next(self) -> Message:
+        """Return a message that has a method, or else the result. Raises Refusal or McpSessionRejected."""
+        login = self.options.login
+        async for received in self._messages:
+            message = await login.without_secrets(received) if isinstance(login, AccountLogin) else received
+            if message.method == "ping" and message.id is not None:
+                await self.answer(message, {})
+            elif message.method:
+                return message
+            elif message.error is not None and message.id in (self._id, None):
+                raise self._connection.error_from(message.error)
+            elif message.id != self._id:
+                raise invalid_result("it answers another request")
+            else:
+                return message
+        raise unreachable("the stream ended early")
+
+    async def answer(self, asked: Message, result: Json) -> None:
+        await self._connection.transport.post(Message("2.0", asked.id, result=result), self.options)
+
+    def aclose(self) -> Awaitable[None]:
+        return self._messages.aclose()

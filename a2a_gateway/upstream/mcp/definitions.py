@@ -50,6 +50,10 @@ class RegisteredToolServer:
     definitions: Mapping[str, bytes] | None = field(default=None, compare=False)
     """The approved definitions, if policy/ keeps them. A change to them leaves the server's calls running."""
 
+    @cached_property
+    def lock_names(self) -> tuple[str, ...]:
+        return f"tools:{self.name}", f"tools:{self.entry.uid}"
+
     def entity_of(self, tool: str) -> CedarEntity:
         sensitive = self.entry.sensitive
         if isinstance(sensitive, list):
@@ -142,6 +146,11 @@ class ToolDefinition(PinnedDefinition):
     """A tool definition is the pinned definition of one tool."""
 
     validators: Mapping[str, CompiledJsonSchema] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def mirrors_arguments(self) -> bool:
+        """Whether its schema has any argument copied to a header."""
+        return any(mcp.mirrored(self.definition["inputSchema"], None))
 
 
 def read_tools(

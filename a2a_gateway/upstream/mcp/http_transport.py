@@ -5,9 +5,11 @@ import itertools
 import re
 import secrets
 import time
+from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
@@ -60,11 +62,21 @@ class HttpTransportBase:
         """End the streams and cancellations. The connections belong to the gateway's shared pool, and stay open."""
         await self._tasks.close()
 
+    def exchange(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
+        messages = self._messages_about(request, options)
+        if options.session.version != mcp.MODERN and request.method in ASKING_METHODS:
+            return self._cancelling_if_abandoned(request, options, messages)
+        return messages
+
+    @abstractmethod
+    def _messages_about(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
+        """Send the request, and yield what the server says about it."""
+
     async def _cancelling_if_abandoned(
         self, request: mcp.Message, options: McpSendOptions, messages: AsyncGenerator[mcp.Message]
     ) -> AsyncGenerator[mcp.Message]:
-        # In older revisions, a disconnect cancels nothing.
-        is_running = request.method in ASKING_METHODS and options.session.version != mcp.MODERN
+        """In older revisions, a disconnect cancels nothing."""
+        is_running = True
         try:
             async with aclosing(messages):
                 async for message in messages:
@@ -116,9 +128,9 @@ class HttpTransportBase:
 class McpHttpTransport(HttpTransportBase):
     """The MCP HTTP transport sends each message to a tool server in an HTTP request of its own."""
 
-    def exchange(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
+    def _messages_about(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
         read = self._with_side_stream if options.takes_requests and options.session.id else self._responses
-        return self._cancelling_if_abandoned(request, options, read(request, options))
+        return read(request, options)
 
     @asynccontextmanager
     async def listening(self, listener: NotificationListener, options: McpSendOptions) -> AsyncIterator[bool]:
@@ -130,7 +142,7 @@ class McpHttpTransport(HttpTransportBase):
             yield not stream.has_ended
 
     async def _responses(self, request: mcp.Message, options: McpSendOptions) -> AsyncGenerator[mcp.Message]:
-        reader, content = sse.SseReader(self._limits.message_bytes), None
+        reader = content = None
         uses_budget = request.method not in ("tools/list", "prompts/list")
         is_opening, can_resume = request.method in OPENING_METHODS, options.session.version != mcp.MODERN
         sending = options if is_opening else replace(options, sent_login=SentLogin())
@@ -140,12 +152,13 @@ class McpHttpTransport(HttpTransportBase):
                     given = response.headers.get(mcp.SESSION_HEADER, "")
                     options.session.id = given if given.isascii() and given.isprintable() else None
                 if response.is_stream:
+                    reader = sse.SseReader(self._limits.message_bytes)
                     while event := await response.next_event(reader, uses_budget=uses_budget):
                         yield await read_message(event, self._limits)
                 else:
                     content = await response.read(uses_budget=uses_budget)
         except Refusal as refusal:
-            if not (can_resume and reader.last_event_id and refusal.reason is Reason.UPSTREAM_UNAVAILABLE):
+            if not (can_resume and reader and reader.last_event_id and refusal.reason is Reason.UPSTREAM_UNAVAILABLE):
                 raise
         if content is not None and response.status == 200:
             # Some servers send notifications and then the response, each on a line. No single object has `}\n{`.
@@ -153,7 +166,7 @@ class McpHttpTransport(HttpTransportBase):
                 yield await read_message(each, self._limits)
         elif content is not None:
             yield await self._error_in(content, response, request, sending)
-        elif can_resume:
+        elif can_resume and reader:
             async with aclosing(self._resumed(reader, options)) as messages:
                 async for message in messages:
                     yield message

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
+from a2a_gateway.upstream.mcp.client import McpClient
 from a2a_gateway.upstream.mcp.definitions import (
     UNLISTED_PROMPTS,
     PinnedDefinition,

@@ -12,7 +12,8 @@ from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.protocol.mcp import Json, Message, ToolResult
 from a2a_gateway.upstream.health import UpstreamHealth
-from a2a_gateway.upstream.mcp.client import McpClient, Run, ToolCaller, ToolRun, call_params
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
+from a2a_gateway.upstream.mcp.client import McpClient, Run, ToolRun, call_params
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.process import passed_secrets, start_program

@@ -13,7 +13,7 @@ from a2a_gateway.upstream.change_notices import UpstreamChangeRow
 from a2a_gateway.upstream.credentials import UpstreamCredentials
 from a2a_gateway.upstream.health import await_checks
 from a2a_gateway.upstream.mcp.client import McpClient
-from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
+from a2a_gateway.upstream.mcp.definitions import PinnedDefinition, RegisteredToolServer
 from a2a_gateway.upstream.mcp.http_endpoint import McpHttpEndpoint
 from a2a_gateway.upstream.mcp.http_transport import McpHttpTransport
 from a2a_gateway.upstream.mcp.process_pool import PooledMcpClient, StdioProcessPool
@@ -105,17 +105,20 @@ class ToolServerRegistry:
                 wait.cancel()
         return sorted(watchers, key=lambda watcher: watcher.server.name)
 
-    async def for_calling(self, server: RegisteredToolServer, name: str) -> ToolListWatcher | None:
-        """Return the server's watcher with a recent enough list, or None if the server's entry has changed."""
+    async def for_calling(
+        self, server: RegisteredToolServer, name: str
+    ) -> tuple[ToolListWatcher, PinnedDefinition | None] | None:
+        """Return the server's watcher and the definition from a recent enough list, or None if its entry changed."""
         watcher = self.watchers.get(server.name)
-        if watcher is None or watcher.server != server:
+        if watcher is None or (watcher.server is not server and watcher.server != server):
             return None
-        is_available = watcher.definition(name) is not None
-        seconds = self._limits.tool_refresh_seconds * (_CALL_AGE_FACTOR if is_available else 1)
-        if not is_available or watcher.refresher.age >= seconds or watcher.refresher.is_behind:
+        definition = watcher.definition(name)
+        seconds = self._limits.tool_refresh_seconds * (_CALL_AGE_FACTOR if definition else 1)
+        if not definition or watcher.refresher.age >= seconds or watcher.refresher.is_behind:
             watcher.refresher.begin_if_older(seconds)
             await watcher.refresher.settle()
-        return watcher
+            definition = watcher.definition(name)
+        return watcher, definition
 
     async def refreshed(self, name: str) -> ToolListWatcher:
         watcher = self.named(name)

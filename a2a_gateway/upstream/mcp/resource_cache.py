@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from a2a_gateway._lib.cache import cache_key
 from a2a_gateway.config.limits import KIB, MIB, Limits
 from a2a_gateway.errors import Reason, Refusal
-from a2a_gateway.upstream.mcp.client import ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
 from a2a_gateway.upstream.mcp.errors import unreachable
 from a2a_gateway.upstream.mcp.resource_list import ResourceList, fetch_resource_list
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher

@@ -16,7 +16,7 @@ from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.policy.resource_uris import uri_problem
 from a2a_gateway.protocol import mcp
 from a2a_gateway.protocol.mcp_resources import QUALIFIED, ListedResource, ListedTemplate
-from a2a_gateway.upstream.mcp.client import ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
 from a2a_gateway.upstream.mcp.errors import ServerError
 from a2a_gateway.upstream.mcp.tool_watcher import ToolListWatcher
 

@@ -26,27 +26,31 @@ def with_known_members(result: mcp.Json) -> mcp.Json:
     a content block of an unknown type, so a notice takes its place.
     """
     unknown: mcp.Json = {}
-
-    def known(value: mcp.Json, names: frozenset[str], where: str) -> mcp.Json:
-        for name in value.keys() - names:
-            if value[name] is not None:
-                unknown[f"{where}/{name.replace('~', '~0').replace('/', '~1')}"] = value[name]
-        # Go and Java write null for an absent member.
-        return {k: v for k, v in value.items() if k in names and (v is not None or k == "structuredContent")}
-
-    def block(given: Any, where: str) -> Any:
-        if not (isinstance(given, dict) and isinstance(given.get("type"), str)):
-            return given
-        if given["type"] not in _OF_BLOCK:
-            return {"type": "text", "text": "[withheld content: its type is not one that MCP defines.]"}
-        kept = known(given, _OF_BLOCK[given["type"]], where)
-        if isinstance(kept.get("resource"), dict):
-            kept["resource"] = known(kept["resource"], _OF_RESOURCE, f"{where}/resource")
-        return kept
-
-    kept = known(result, _OF_RESULT, "")
-    if isinstance(kept.get("content"), list):
-        kept["content"] = [block(each, f"/content/{number}") for number, each in enumerate(kept["content"])]
+    kept = _known(result, _OF_RESULT, "", unknown)
+    if isinstance(blocks := kept.get("content"), list):
+        kept["content"] = [_block(each, f"/content/{number}", unknown) for number, each in enumerate(blocks)]
     if unknown and isinstance(meta := kept.get("_meta", {}), dict):
         kept["_meta"] = meta | {UNKNOWN_KEY: dict(sorted(unknown.items()))}
     return kept
+
+
+def _block(given: Any, where: str, unknown: mcp.Json) -> Any:
+    if not (isinstance(given, dict) and isinstance(kind := given.get("type"), str)):
+        return given
+    if kind not in _OF_BLOCK:
+        return {"type": "text", "text": "[withheld content: its type is not one that MCP defines.]"}
+    kept = _known(given, _OF_BLOCK[kind], where, unknown)
+    if isinstance(kept.get("resource"), dict):
+        kept["resource"] = _known(kept["resource"], _OF_RESOURCE, f"{where}/resource", unknown)
+    return kept
+
+
+def _known(value: mcp.Json, names: frozenset[str], where: str, unknown: mcp.Json) -> mcp.Json:
+    """Return a copy with only the members that have these names, and put the others in `unknown`."""
+    if names.issuperset(value) and None not in value.values():
+        return dict(value)
+    for name in value.keys() - names:
+        if value[name] is not None:
+            unknown[f"{where}/{name.replace('~', '~0').replace('/', '~1')}"] = value[name]
+    # Go and Java write null for an absent member.
+    return {k: v for k, v in value.items() if k in names and (v is not None or k == "structuredContent")}

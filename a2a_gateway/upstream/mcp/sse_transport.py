@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from urllib.parse import urljoin
+
+from msgspec.structs import replace
 
 from a2a_gateway.config.urls import checked_url, origin
 from a2a_gateway.errors import Refusal
@@ -24,9 +25,6 @@ class McpSseTransport(HttpTransportBase):
     A session lasts as long as its stream, which stays open for `program_idle_seconds` after the last request.
     """
 
-    def exchange(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
-        return self._cancelling_if_abandoned(request, options, self._responses(request, options))
-
     @asynccontextmanager
     async def listening(self, listener: NotificationListener, options: McpSendOptions) -> AsyncIterator[bool]:
         if (stream := options.session.stream) is None or stream.has_ended:
@@ -34,7 +32,7 @@ class McpSseTransport(HttpTransportBase):
         with stream.listening(listener):
             yield True
 
-    async def _responses(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
+    async def _messages_about(self, request: Message, options: McpSendOptions) -> AsyncGenerator[Message]:
         stream = options.session.stream or self._open(options)
         takes_logs = request.method in ASKING_METHODS
         with stream.calling(request, takes_requests=options.takes_requests, takes_logs=takes_logs) as inbox:

@@ -23,8 +23,9 @@ from a2a_gateway.store.store import Store
 from a2a_gateway.store.tables import Row
 from a2a_gateway.upstream.change_notices import ChangeNotices
 from a2a_gateway.upstream.health import NO_ANSWER, HealthFinding, UpstreamHealth
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
 from a2a_gateway.upstream.mcp.change_listener import ListChangeListener
-from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller
+from a2a_gateway.upstream.mcp.client import McpClient
 from a2a_gateway.upstream.mcp.definitions import (
     INSTRUCTIONS,
     PROMPT,
@@ -183,7 +184,7 @@ class ToolListWatcher:
 
     @property
     def lock_names(self) -> tuple[str, ...]:
-        return f"tools:{self.server.name}", f"tools:{self.server.entry.uid}"
+        return self.server.lock_names
 
     def finding(self) -> HealthFinding:
         return self.health.finding(self.problem, is_idle=self.client.is_dormant)

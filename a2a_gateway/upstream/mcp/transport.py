@@ -1,6 +1,5 @@
 """This module defines the interface that the HTTP and stdio transports implement."""
 
-from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -43,8 +42,7 @@ class ServerDescription:
         )
 
 
-@dataclass
-class McpSession:
+class McpSession(msgspec.Struct, eq=False):
     """An MCP session is the protocol revision and the session id that were agreed with a tool server."""
 
     version: str
@@ -52,7 +50,7 @@ class McpSession:
     message_url: str | None = None
     """Where the HTTP+SSE transport posts the session's messages."""
     stream: SessionStream | None = None
-    subscriptions: Counter[str] = field(default_factory=Counter)
+    subscriptions: dict[str, int] = {}
     """The number of listeners for each resource that the session has subscribed to."""
     description: ServerDescription = ServerDescription()
     log_level: str | None = None
@@ -73,16 +71,15 @@ class SentLogin:
     """The person's token that the headers carry, if they do."""
 
 
-@dataclass(frozen=True)
-class McpSendOptions:
+class McpSendOptions(msgspec.Struct, frozen=True):
     """MCP send options are what a transport needs besides the message: the session, token and headers."""
 
     session: McpSession
     login: CallerLogin
-    headers: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = {}
     takes_requests: bool = False
     """Whether the server may send requests of its own while it works on this one."""
-    trace: dict[str, str] = field(default_factory=dict)
+    trace: dict[str, str] = {}
     """The trace context, which goes in `_meta`, and over HTTP also in the headers."""
     may_be_silent: bool = False
     """Whether the response is a stream of notifications, to which `upstream_silence_seconds` does not apply."""

@@ -17,7 +17,8 @@ from a2a_gateway.config.trust import ToolServerEntry
 from a2a_gateway.demo.agents import serving
 from a2a_gateway.identity.clients import new_uid
 from a2a_gateway.net.http import HttpClient
-from a2a_gateway.upstream.mcp.client import McpClient, ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
+from a2a_gateway.upstream.mcp.client import McpClient
 from a2a_gateway.upstream.mcp.definitions import RegisteredToolServer
 from a2a_gateway.upstream.mcp.registry import client_for
 from a2a_gateway.upstream.mcp.stdio_transport import McpStdioTransport

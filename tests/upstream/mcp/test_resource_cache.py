@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from a2a_gateway.config.limits import KIB, Limits
-from a2a_gateway.upstream.mcp.client import ToolCaller
+from a2a_gateway.upstream.mcp.caller_request import ToolCaller
 from a2a_gateway.upstream.mcp.resource_cache import ResourceCache
 from a2a_gateway.upstream.refresh import BackgroundTasks
 
