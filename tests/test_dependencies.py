@@ -47,7 +47,7 @@ def test_the_public_modules_load_no_sdk_and_nothing_of_the_server():
 
 
 def test_the_server_loads_no_sdk():
-    assert loaded_by("server") & (HEAVY | SDKS) == HEAVY
+    assert loaded_by("server") & (HEAVY | SDKS) == HEAVY - {"uvicorn"}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar, cast
 from urllib.parse import unquote
 
@@ -50,6 +51,11 @@ def requested_extensions(request: Request) -> A2aExtensions:
     return A2aExtensions(listed_extensions(headers.get(_EXTENSIONS, []) + headers.get(_LEGACY_EXTENSIONS, [])))
 
 
+@lru_cache(maxsize=16)
+def _asked_format(binding: str, *versions: str) -> A2aWireFormat:
+    return A2aWireFormat(binding, asked_version(versions))
+
+
 @dataclass(frozen=True)
 class A2aHandlers:
     """The handlers of A2A requests in any binding: one for the agents, and one for the store agent."""
@@ -73,7 +79,7 @@ class _A2aExchange(HttpExchange, ABC):
         self._handlers, self.agent_name = handlers, request.path_params["name"]
         self.resource, headers = agent_audience(self.public_url, self.agent_name), self.header_index
         in_query = request.query_params.getlist(_VERSION) if request.scope["query_string"] else []
-        self._wire = A2aWireFormat(self.BINDING, asked_version(headers.get("a2a-version", []) + in_query))
+        self._wire = _asked_format(self.BINDING, *headers.get("a2a-version", ()), *in_query)
         self._codec = self._wire.codec(self.limits)
         self.media_type = self._codec.media_type
         self._extensions = requested_extensions(request)
