@@ -1,7 +1,7 @@
 """A transaction locks keys, so that a call can check rows and then write with no other writer in between."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Self
 
@@ -15,18 +15,19 @@ class KeyLocks:
     """The key locks are the keys that transactions hold, each with its waiters in order."""
 
     def __init__(self) -> None:
+        self._held: set[bytes] = set()
         self._waiting: dict[bytes, list[asyncio.Future[None]]] = {}
 
-    def try_acquire(self, key: bytes) -> bool:
-        if key in self._waiting:
-            return False
-        self._waiting[key] = []
-        return True
+    def try_acquire(self, keys: Collection[bytes]) -> bool:
+        """Take all of the keys if all are free, and otherwise none."""
+        if are_free := self._held.isdisjoint(keys):
+            self._held.update(keys)
+        return are_free
 
     async def acquire(self, key: bytes) -> None:
-        if self.try_acquire(key):
+        if self.try_acquire([key]):
             return
-        self._waiting[key].append(turn := asyncio.get_running_loop().create_future())
+        self._waiting.setdefault(key, []).append(turn := asyncio.get_running_loop().create_future())
         try:
             await turn
         except asyncio.CancelledError:
@@ -34,12 +35,14 @@ class KeyLocks:
                 self.release([key])
             raise
 
-    def release(self, keys: Iterable[bytes]) -> None:
-        for key in keys:
+    def release(self, keys: Collection[bytes]) -> None:
+        self._held.difference_update(keys)
+        for key in filter(self._waiting.__contains__, keys):
             waiting = self._waiting[key]
             while waiting and waiting[0].cancelled():
                 del waiting[0]
             if waiting:
+                self._held.add(key)
                 waiting.pop(0).set_result(None)
             else:
                 del self._waiting[key]
@@ -80,10 +83,12 @@ class Transaction:
         The keys are taken in order, so two calls cannot deadlock. A call that locks twice before a commit must keep
         each kind of key to one of the two steps.
         """
-        for key in (keys := sorted(set(lookups))):
-            if not self._locks.try_acquire(key):
+        if self._locks.try_acquire(keys := sorted(set(lookups))):
+            self._held += keys
+        else:
+            for key in keys:
                 await self._locks.acquire(key)
-            self._held.append(key)
+                self._held.append(key)
         if keys and (request := self._writer.replicas.lock(keys)):
             self.requests.append(request)
             await request.granted

@@ -126,13 +126,13 @@ class StoreWriter(ABC):
         """Drop the frames up to this one from memory, since DuckDB and the key index now answer for them."""
         applied = [batch for batch in self.unapplied if batch.frame.sequence <= applied_sequence]
         del self.unapplied[: len(applied)]
-        weights, newest = defaultdict[str, int](int), self.newest_unapplied
+        self.newest_unapplied = {}
+        for batch in self.unapplied:
+            self.newest_unapplied |= batch.keyed_rows
+        weights = defaultdict[str, int](int)
         for batch in applied:
             for caller, weight in batch.weights:
                 weights[caller] += weight
-            for lookup, row in batch.keyed_rows.items():
-                if newest.get(lookup) is row:
-                    del newest[lookup]
         for caller, weight in weights.items():
             self.backlog.remove(caller, weight)
         self.backlog.admit_waiters()

@@ -17,5 +17,10 @@ def test_a_key_passes_over_waiters_that_leave_before_or_just_after_their_turn():
         await asyncio.wait_for(last, 10)
         locks.release([b"k"])
         assert (before.cancelled(), just_after.cancelled(), locks._waiting) == (True, True, {})
+        assert (locks.try_acquire([b"k"]), locks.try_acquire([b"j", b"k"]), locks.try_acquire([b"j"])) == (
+            True,
+            False,
+            True,
+        )
 
     asyncio.run(work())
