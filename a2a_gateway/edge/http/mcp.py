@@ -1,6 +1,6 @@
 """The MCP routes, over streamable HTTP."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -51,25 +51,23 @@ class McpExchange(ForwardingExchange):
     """One MCP message from a caller, and its response or event stream."""
 
     via, route = "mcp", MCP_PATH
+    _id: str | int | None = None
+    _method: str | None = None
+    _client = mcp.McpClientFeatures(mcp.MODERN, frozenset())
+    _is_unread = True
+    _declined: Refusal | None = None
+    _call: Call | None = None
+    _run: RunState | None = None
+    _placed: McpRequest | None = None
+    """The request for which `placement` has built the call, until the gate takes that call."""
 
     def __init__(self, router: McpRouter, http: HttpDependencies, request: Request, send: Send) -> None:
         super().__init__(http, request, send)
-        self._router, self._endpoint_name = router, request.path_params.get("endpoint", "")
-        self._run_id = request.path_params.get("run")
-        self._run: RunState | None = None
-        if self._run_id:
-            self._endpoint_name = RUN_PREFIX + self._run_id
-        self._cors_origins = http.cors_origins
-        if is_mcp_path(path := f"{MCP_PATH}/{self._endpoint_name}".removesuffix("/")):
+        self._router, self._cors_origins = router, http.cors_origins
+        self._run_id = run_id = request.path_params.get("run")
+        self._endpoint_name = name = RUN_PREFIX + run_id if run_id else request.path_params.get("endpoint", "")
+        if is_mcp_path(path := f"{MCP_PATH}/{name}".removesuffix("/")):
             self.resource, self.metadata_path = self.public_url + path, RESOURCE_METADATA_PATH + path
-        self._id: str | int | None = None
-        self._method: str | None = None
-        self._client = mcp.McpClientFeatures(mcp.MODERN, frozenset())
-        self._is_unread = True
-        self._declined: Refusal | None = None
-        self._call: Call | None = None
-        self._placed: McpRequest | None = None
-        """The request for which `placement` has built the call, until the gate takes that call."""
 
     def credential(self) -> PresentedToken | SecretCredential | None:
         return self.forwarded or super().credential()
@@ -78,14 +76,15 @@ class McpExchange(ForwardingExchange):
         self._is_unread = False
         if self.resource is None:
             raise Refusal(Reason.NOT_FOUND, "Nothing is served at this path.")
-        for each in self.request.headers.getlist("origin"):
+        for each in self.header_index.get("origin", ()):
             if each not in self._cors_origins and each != origin(self.public_url):
                 message = "Pages of other sites may call this endpoint only if an admin lists them in cors_origins."
                 raise Refusal(Reason.FOREIGN_ORIGIN, message, cause=f"the origin {quoted(each)} is not listed")
-        if not self._run_id and self._is_about_session():
-            return
         try:
-            self.require_method("POST")
+            if self.request.method != "POST":
+                if not self._run_id and self._is_about_session():
+                    return
+                self.require_method("POST")
             await self._receive_message()
         except Refusal as refusal:
             # Clients try a GET, a DELETE and their newest revision as a matter of course.
@@ -107,12 +106,12 @@ class McpExchange(ForwardingExchange):
         return True
 
     async def _receive_message(self) -> None:
-        headers = self.request.headers
         self._message = message = await parse_off_loop(await self.read_message(), self._parse)
         self._id = message.id if message.method else None
         # The message's traceparent wins, since a bridge or a proxy may have written the header's.
-        self.observation.trace = read_traceparent([message.meta.get(TRACEPARENT)]) or self.observation.trace
-        self._mcp_headers = mcp.own_headers({name: headers.getlist(name) for name in headers})
+        if traceparent := message.meta.get(TRACEPARENT):
+            self.observation.trace = read_traceparent([traceparent]) or self.observation.trace
+        self._mcp_headers = mcp.own_headers(self.header_index)
         self._client = mcp.read_client_info(message, self._mcp_headers)
         self._method = message.method
         # Any request may stream notifications before its result, but the result of `initialize` needs a header.
@@ -192,21 +191,21 @@ class McpExchange(ForwardingExchange):
         status, error = as_rpc_error(refusal, self._client, self.decision_id, has_id=has_id)
         await self._send_message(status, {"error": error}, self.refusal_headers(refusal))
 
-    async def _send_result(self, result: object, headers: dict[str, str]) -> None:
+    def _send_result(self, result: object, headers: dict[str, str]) -> Awaitable[None]:
         if isinstance(result, mcp.ToolResult):
             result = msgspec.to_builtins(mcp.for_revision(result, self._client.version))
         if not isinstance(result, dict):
             raise TypeError("an MCP result is an object")
         result = {"resultType": "complete"} | result if self._client.is_modern else result
-        await self._send_message(200, {"result": result}, headers)
+        return self._send_message(200, {"result": result}, headers)
 
-    async def _send_message(self, status: int, members: mcp.Json, headers: dict[str, str]) -> None:
-        body = msgspec.json.encode({"jsonrpc": "2.0", "id": self._id} | members)
+    def _send_message(self, status: int, members: mcp.Json, headers: dict[str, str]) -> Awaitable[None]:
+        body = msgspec.json.encode({"jsonrpc": "2.0", "id": self._id, **members})
         if self._stream and self._stream.has_begun:
-            await self._stream.end(sse.write_event(body))
-        else:
-            self.close()
-            await self.respond(status, body, headers)
+            return self._stream.end(sse.write_event(body))
+        self.close()
+        self._stream = None  # It refers to the exchange, which would leave the whole call to the garbage collector.
+        return self.respond(status, body, headers)
 
     def _parse(self, body: bytes) -> mcp.Message:
         limits = self.limits

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import uvloop
 
-from tests.benchmarks.proxy.contestants import Firm, baseline_in, litellm_in, upstream_in
+from tests.benchmarks.proxy.contestants import Firm, baseline_in, litellm_in, pass_through_in, upstream_in
 from tests.benchmarks.proxy.measures import Field
 from tests.benchmarks.proxy.report import Targets
 
@@ -47,7 +47,9 @@ def main():
 
         new_baseline, new_upstream = partial(baseline_in, folder, upstream), partial(upstream_in, folder)
         new_litellm = partial(litellm_in, folder, upstream, given.litellm)
-        field = Field(stack, new_firm, new_baseline, new_litellm, new_upstream, given.rounds, given.seconds, targets)
+        new_pass_through = partial(pass_through_in, folder, upstream)
+        servers = new_firm, new_baseline, new_pass_through, new_litellm, new_upstream
+        field = Field(stack, *servers, given.rounds, given.seconds, targets)
         for measure in given.measures or MEASURES:
             began = time.monotonic()
             uvloop.run(MEASURES[measure](field))

@@ -1,4 +1,4 @@
-"""The gateway's server with no checks: python -m tests.benchmarks.proxy.baseline PORT UPSTREAM DATABASE
+"""A Starlette and aiohttp proxy with no checks: python -m tests.benchmarks.proxy.baseline PORT UPSTREAM DATABASE
 
 It passes a call through at /, and makes one DuckDB commit behind a mutex at /put. It passes a stream through
 event by event at /events, and at /bytes in whatever pieces have arrived.

@@ -82,6 +82,11 @@ def baseline_in(folder, upstream, runner=(sys.executable, "-m")):
     return Server(folder, "baseline", "readyz", program)
 
 
+def pass_through_in(folder, upstream):
+    program = [sys.executable, "-m", "tests.benchmarks.proxy.pass_through", "{port}", upstream.url]
+    return Server(folder, "pass-through", "readyz", program)
+
+
 def litellm_in(folder, upstream, environment_folder):
     """One worker, a master key and no database, which is its fastest setting with a login."""
     key, card = f"sk-{secrets.token_hex(16)}", {"name": "pricing", "url": upstream.url, "protocolVersion": "1.0"}

@@ -39,6 +39,7 @@ class Field:
     servers: ExitStack
     new_firm: object
     new_baseline: object
+    new_pass_through: object
     new_litellm: object
     new_upstream: object
     rounds: int
@@ -54,6 +55,10 @@ class Field:
     @cached_property
     def baseline(self):
         return self.servers.enter_context(self.new_baseline()).start()
+
+    @cached_property
+    def pass_through(self):
+        return self.servers.enter_context(self.new_pass_through()).start()
 
     @cached_property
     def litellm(self):
@@ -118,7 +123,9 @@ async def throughput(field):
     """The tool and the agent are one process, and their calls have one size."""
     tools = {f"tools/call, {each}": ToolContestant(field.firm, each) for each in (mcp.MODERN, mcp.WITH_HANDSHAKE[0])}
     with_proofs = replace(field.gateway, logins=lambda: field.firm.proofs(int(3000 * field.seconds)))
-    contestants = field.rivals | tools | {"DPoP": with_proofs}
+    contestants = (
+        {"own pass-through": Contestant(field.pass_through, "/")} | field.rivals | tools | {"DPoP": with_proofs}
+    )
     rounds = await field.alternate("SendMessage and tools/call, 32 connections", contestants, CONNECTIONS)
 
     def require(title, one, other, bound):
@@ -130,6 +137,8 @@ async def throughput(field):
     for name in tools:
         require(f"{name}, of SendMessage's rate", name, "gateway", 1)
     require("SendMessage with DPoP, of its rate with bearer tokens", "DPoP", "gateway", 0.7)
+    shares = ratios(rounds["gateway"], rounds["own pass-through"], "rate")
+    print(f"SendMessage, of the rate of a pass-through on the gateway's own HTTP: {spread(shares, '.2f')}")
     for name, contestant in field.rivals.items():
         print(f"{name}: peak resident {load.resident_mib(contestant.pid, 'VmHWM'):.0f} MiB")
 
