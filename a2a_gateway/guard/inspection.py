@@ -4,8 +4,9 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
 from typing import Any, Literal, Self
+
+import msgspec
 
 from a2a_gateway.config.guard import Check, Checks, Mode
 from a2a_gateway.guard import redaction_markers
@@ -22,26 +23,21 @@ _MAX_SUSPECT_VALUES = 5000
 _PLAIN_KEY = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,17}")  # This is shorter than any secret.
 
 
-class ContentInspection:
+class ContentInspection(msgspec.Struct):
     """A content inspection is the guard's work on one message, with the findings so far.
 
     The effect of the mode `redact` depends on the direction. In a request, it refuses. In a reply, it marks prose and
     withholds anything else. With no direction, as for a card or a library user, it cleans every string.
     """
 
-    _marked = _suspect_values = 0
-
-    def __init__(
-        self,
-        checks: Checks,
-        own_hosts: Collection[str] = (),
-        media_types: Collection[str] = (),
-        direction: Literal["request", "reply"] | None = None,
-        tag: str = "",
-    ) -> None:
-        self.checks, self._own_hosts, self.media_types = checks, own_hosts, media_types
-        self.direction, self._tag = direction, tag
-        self.findings: list[Finding] = []
+    checks: Checks
+    _own_hosts: Collection[str] = ()
+    media_types: Collection[str] = ()
+    direction: Literal["request", "reply"] | None = None
+    _tag: str = ""
+    findings: list[Finding] = []
+    _marked: int = 0
+    _suspect_values: int = 0
 
     @classmethod
     def of_request(
@@ -59,7 +55,7 @@ class ContentInspection:
     ) -> Self:
         return cls(checks, own_hosts, media_types, "reply", tag)
 
-    @cached_property
+    @property
     def hosts(self) -> list[str]:
         return [*self.checks.hosts, *self._own_hosts]
 

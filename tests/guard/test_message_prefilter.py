@@ -8,6 +8,7 @@ from unittest import mock
 
 import msgspec
 import pytest
+from msgspec import inspect
 
 from a2a_gateway.guard import Blocked, Checks, prefilter
 from a2a_gateway.guard.a2a import TaskEventInspector, check_request
@@ -15,7 +16,7 @@ from a2a_gateway.guard.inspection import ContentInspection
 from a2a_gateway.guard.mcp import check_result
 from a2a_gateway.guard.origin_label import EXTENSION
 from a2a_gateway.protocol import mcp, model
-from tests.harness.markers import HIDDEN, PHRASE, SECRETS
+from tests.harness.markers import HIDDEN, PHRASE, SECRET, SECRETS
 
 TAG = "0123456789abcdef"
 SETTING, KEY = "secret_access_key", "Ab3" * 14
@@ -154,6 +155,77 @@ def test_the_prefilter_changes_no_result(run, seeds):
     assert 0.1 < sum("secrets" in str(each) for each in expected) / seeds < 0.9
 
 
+def least(info):
+    """The smallest JSON of a type. It has nothing for the guard, so the prefilter passes it."""
+    match info:
+        case inspect.StructType(cls=model.Part):
+            return {"text": "a"}
+        case inspect.StructType():
+            return {field.encode_name: least(field.type) for field in info.fields if field.required}
+        case inspect.ListType():
+            return [least(info.item_type)]
+        case inspect.LiteralType():
+            return min(info.values)  # Of the roles, this is the agent's.
+    return "a"
+
+
+def variants(info, text):
+    """The smallest JSON of a type, with the text or another value in each place in turn. Not all are valid."""
+    match info:
+        case inspect.StructType():
+            bases = [least(info), {"data": 1}, {}] if info.cls is model.Part else [least(info)]
+            for base, field in itertools.product(bases, info.fields):
+                yield from (base | {field.encode_name: each} for each in variants(field.type, text))
+        case inspect.UnionType():
+            yield from (each for member in info.types for each in variants(member, text))
+        case inspect.ListType():
+            yield from ([each] for each in variants(info.item_type, text))
+        case inspect.LiteralType():
+            yield from info.values
+        case inspect.DictType() | inspect.AnyType():
+            yield from ({text: 1}, {"a": text})
+        case inspect.StrType():
+            yield text
+        case inspect.BoolType():
+            yield True
+
+
+def check_event(inspection, event):
+    return TaskEventInspector(hold_back=True).check(inspection, event)
+
+
+def check_block(inspection, block):
+    check_result(inspection, result := mcp.ToolResult([block]))
+    return result
+
+
+@pytest.mark.parametrize(
+    ("struct_type", "of", "check"),
+    [
+        (model.SendMessageRequest, ContentInspection.of_request, check_request),
+        *((each, ContentInspection.of_reply, check_event) for each in model.Event.__args__),
+        (mcp.TextContent, ContentInspection.of_reply, check_block),
+    ],
+)
+def test_the_prefilter_gathers_every_field_that_is_inspected(struct_type, of, check):
+    """The fields are read from the structs, so a field that is added later is tried too."""
+    info, texts = inspect.type_info(struct_type), [SECRET, EXTENSION, "http://o.example/../a.html"]
+
+    def outcomes(value):
+        try:
+            return outcome(of(CHECKS[0], TAG), check, msgspec.convert(value, struct_type))
+        except msgspec.ValidationError:
+            return None
+
+    with mock.patch.object(ContentInspection, "scanner", side_effect=AssertionError):
+        assert outcomes(least(info))
+    values = [value for text in texts for value in variants(info, text)]
+    with without_prefilter():
+        expected = list(map(outcomes, values))
+    assert [value for value, each in zip(values, expected, strict=True) if outcomes(value) != each] == []
+    assert "github_token" in str(expected)
+
+
 def test_the_prefilter_releases_nothing_that_would_be_held_back():
     def chunks(text, cut):
         events, inspection = TaskEventInspector(hold_back=True), ContentInspection.of_reply(CHECKS[0], TAG)
@@ -180,7 +252,7 @@ def test_a_plain_stream_takes_one_search_for_each_event_and_no_scanner():
     events = [msgspec.convert(task, model.Task), *msgspec.convert([chunk] * 2, list[model.TaskArtifactUpdateEvent])]
     inspector, inspection = TaskEventInspector(hold_back=True), ContentInspection.of_reply(Checks(), TAG)
     with (
-        mock.patch.object(inspection, "scanner") as scanner,
+        mock.patch.object(ContentInspection, "scanner") as scanner,
         mock.patch("a2a_gateway.guard.inspection.is_plain", wraps=prefilter.is_plain) as search,
     ):
         assert [inspector.check(inspection, event) for event in events] == [[], [], []]

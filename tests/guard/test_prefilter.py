@@ -1,11 +1,13 @@
+import importlib
 import itertools
+import pkgutil
 from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2a_gateway.guard import Blocked, Checks, text_scanner
+from a2a_gateway.guard import Blocked, Checks, checks, prefilter, text_scanner
 from a2a_gateway.guard.prefilter import is_plain
 from tests.harness.markers import HIDDEN, PHRASE, SECRETS
 
@@ -36,6 +38,20 @@ def test_nothing_that_a_check_finds_is_plain(text):
     assert scanned([text])[0][1]
     assert not is_plain(f"Some words, {text} and more.")
     assert is_plain("Some words ❤\ufe0f\u200d🔥, and more.")
+
+
+def test_the_prefilter_has_the_patterns_of_every_check_on_text():
+    modules = [
+        importlib.import_module(each.name) for each in pkgutil.iter_modules(checks.__path__, f"{checks.__name__}.")
+    ]
+    on_text = [each for each in modules if hasattr(each, "find")]
+    for check in on_text:
+        for pattern in getattr(check, "PATTERNS", None) or [check.PATTERN]:
+            assert pattern.encode() in prefilter._ANYTHING.pattern, check
+        # Whatever begins hidden text is in that check's own pattern.
+        if hasattr(check, "unfinished") and check is not checks.hidden_text:
+            assert check.UNFINISHED_PATTERN.encode() in prefilter._ANYTHING_OR_ITS_START.pattern, check
+    assert len(on_text) >= 4
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=4).map("".join), st.lists(st.integers(0, 1200), max_size=3))
