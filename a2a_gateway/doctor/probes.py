@@ -49,7 +49,7 @@ async def probe_all(trust: TrustConfig, home: Path, limits: Limits, proxy: Outbo
             sent_at = time.time()
             # OPTIONS does nothing, and no cache answers it with an old Date.
             async with asyncio.timeout(limits.connect_seconds):
-                reply = await session.request("OPTIONS", url, {}, tls=tls, may_reuse=False)
+                reply = await session.request("OPTIONS", url, {}, tls=tls)
             reply.close()
             failure = f"it answered HTTP {reply.status}" if reply.status in _PROXY_ERRORS else None
             return UpstreamProbe(subject, url, failure, _ahead(reply.headers.get("Date", ""), sent_at, time.time()))

@@ -58,6 +58,12 @@ async def dial_proxy(proxy: OutboundProxy, names: NameResolver) -> socket.socket
         ) from None
 
 
+def stop_reading_ahead(transport: asyncio.BaseTransport) -> None:
+    """Have a pause reach the socket. uvloop's TLS would read on, and drop those bytes if the server then hung up."""
+    if transport.get_extra_info("ssl_object"):
+        transport.set_read_buffer_limits(high=1, low=0)  # type: ignore[attr-defined]
+
+
 async def _connect(candidates: Sequence[aiohappyeyeballs.AddrInfoType], rule: AddressRule) -> socket.socket:
     return await aiohappyeyeballs.start_connection(
         candidates, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=sockets_under(rule)

@@ -15,7 +15,7 @@ from a2a_gateway.config.outbound_proxy import OutboundProxy, OutboundProxyError
 from a2a_gateway.net.dialer import CHECK_LOGIN, dial, dial_proxy
 from a2a_gateway.net.egress import AddressRule
 from a2a_gateway.net.http_connection import HttpConnectionPool, OutboundConnection
-from a2a_gateway.net.http_errors import RequestNotSent, broken, not_connected
+from a2a_gateway.net.http_errors import ConnectionEnded, RequestNotSent, broken, not_connected
 from a2a_gateway.net.http_head import RequestHead, write_head
 from a2a_gateway.net.http_response import HttpResponse
 from a2a_gateway.net.resolver import NameResolver
@@ -23,14 +23,15 @@ from a2a_gateway.net.resolver import NameResolver
 FORM_TYPE = {"Content-Type": "application/x-www-form-urlencoded"}
 
 _KEPT_HEADS, _LONGEST_KEPT_URL = 1024, 2048
+_SAFE_METHODS = frozenset({"GET", "OPTIONS"})
 _NOT_IN_A_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 
 class HttpClient:
     """An HTTP client speaks HTTP/1.1 under one address rule, and pools its connections by origin and TLS context.
 
-    It never sends a request twice, and follows no redirect. It keeps no cookies, which would pass between callers, and
-    has no cap on connections, which one agent could fill.
+    It repeats only a request that changes nothing, and follows no redirect. It keeps no cookies, which would pass
+    between callers, and has no cap on connections, which one agent could fill.
     """
 
     def __init__(
@@ -64,12 +65,10 @@ class HttpClient:
         *,
         is_encoded: bool = False,
         may_be_silent: bool = False,
-        may_reuse: bool = True,
     ) -> HttpResponse:
         """Send a request, and return its response once the head has arrived. Raises HttpFailure.
 
-        Without `tls`, the system's authorities are trusted. A URL that `is_encoded` is sent as it is written. Unless
-        it `may_reuse` one, the request gets a new connection, which the server cannot be about to close as idle.
+        Without `tls`, the system's authorities are trusted. A URL that `is_encoded` is sent as it is written.
         """
         write = self._kept_head if len(url) <= _LONGEST_KEPT_URL else self._write_head
         head, values = write(method, url, is_encoded, *headers), tuple(headers.values())
@@ -84,17 +83,22 @@ class HttpClient:
         tls = (tls or _default_tls()) if head.is_tls else None
         # Some proxies hang up after each response without saying so, which would fail the next request.
         destination = None if head.is_forwarded else (place, tls)
-        connection = (may_reuse and self._pool.take(destination)) or await self._connect(head, tls, destination)
-        response = connection.send(lines.encode(), body, place, may_be_silent)
-        try:
-            await response.arrival()
-            response.require_head()
-            if head.is_forwarded and response.status == 407:  # This is not the upstream's reply.
-                raise RequestNotSent(f"the proxy answered HTTP 407; {CHECK_LOGIN}")
-        except BaseException:
-            response.close()
-            raise
-        return response
+        connection, may_repeat = self._pool.take(destination), method in _SAFE_METHODS
+        while True:
+            connection = connection or await self._connect(head, tls, destination)
+            response = connection.send(lines.encode(), body, place, may_be_silent)
+            try:
+                await response.arrival()
+                response.require_head()
+                if head.is_forwarded and response.status == 407:  # This is not the upstream's reply.
+                    raise RequestNotSent(f"the proxy answered HTTP 407; {CHECK_LOGIN}")
+            except BaseException as error:
+                response.close()
+                if not (may_repeat and isinstance(error, ConnectionEnded)):
+                    raise
+                connection, may_repeat = None, False  # The server may have closed it as idle, and the others too.
+            else:
+                return response
 
     def _proxy_login(self, head: RequestHead) -> str:
         try:

@@ -7,7 +7,7 @@ from yarl import URL
 
 from a2a_gateway.config.addresses import may_host_an_agent
 from a2a_gateway.config.outbound_proxy import OutboundProxy
-from a2a_gateway.net.dialer import dial
+from a2a_gateway.net.dialer import dial, stop_reading_ahead
 from a2a_gateway.net.resolver import NameResolver
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -43,7 +43,9 @@ async def open_streams(url: str, tls: ssl.SSLContext | None, proxy: OutboundProx
     parts = URL(url)
     host = parts.raw_host or ""
     connection = await dial(host, parts.port or 0, may_host_an_agent, proxy, NameResolver())
-    return await asyncio.open_connection(sock=connection, ssl=tls, server_hostname=host.rstrip(".") if tls else None)
+    streams = await asyncio.open_connection(sock=connection, ssl=tls, server_hostname=host.rstrip(".") if tls else None)
+    stop_reading_ahead(streams[1].transport)
+    return streams
 
 
 async def read_server_preface(reader: asyncio.StreamReader) -> bytes:

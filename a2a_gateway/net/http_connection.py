@@ -9,7 +9,8 @@ from typing import cast
 
 import httptools
 
-from a2a_gateway.net.http_errors import HttpFailure, UpstreamSilent, broken
+from a2a_gateway.net.dialer import stop_reading_ahead
+from a2a_gateway.net.http_errors import ConnectionEnded, HttpFailure, UpstreamSilent, broken
 from a2a_gateway.net.http_response import MAX_HEAD_BYTES, UNREAD_BYTES, HttpResponse, head_too_large
 
 # uvicorn and Node close an idle connection after 5 seconds, which could happen just as it is reused.
@@ -85,6 +86,7 @@ class OutboundConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        stop_reading_ahead(transport)
         self._pool.open.add(self)
         self._check_time()
 
@@ -116,8 +118,8 @@ class OutboundConnection(asyncio.Protocol):
         self.connection_lost(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        is_whole = self._response is None or self._response.ends_with_connection()
-        self.close(None if is_whole else broken("it was closed before the end of the response"))
+        is_whole = self._response is None or (exc is None and self._response.ends_with_connection())
+        self.close(None if is_whole else ConnectionEnded())
 
     def _finish(self, response: HttpResponse) -> None:
         # A server that turned a request away may not have read its body, and would take that for the next request.

@@ -23,6 +23,13 @@ class UpstreamSilent(HttpFailure):
         super().__init__("timed out")
 
 
+class ConnectionEnded(HttpFailure):
+    """This failure means that the server closed or reset the connection too early."""
+
+    def __init__(self) -> None:
+        super().__init__(*broken("it was closed before the end of the response").args)
+
+
 class BodyTooLarge(Exception):
     """This error means that a response's body is over its size limit."""
 

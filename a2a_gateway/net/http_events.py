@@ -78,7 +78,10 @@ class ResponseEvents:
         return texts
 
     def close(self) -> None:
-        self._response.close()
+        if self.is_waiting:  # The reader gave up, and hanging up is what tells the server.
+            self._response.close()
+        else:
+            self._response.close_after_end()
         if self._reservation:
             self._reservation.release()
 

@@ -19,6 +19,8 @@ MAX_HEAD_BYTES, MAX_HEADERS = 64 * KIB, 128
 """The bytes are those of the headers and trailers, with those of any interim responses."""
 UNREAD_BYTES = 64 * KIB
 """A connection stops reading while more than this waits for the response's reader."""
+END_SECONDS = 0.1
+"""For how long the end of a body is awaited after its reader has left."""
 _LINE_BYTES = 16  # What a line counts for beside its text, so that empty ones cannot go on for ever.
 _ENCODINGS = frozenset({"gzip", "deflate"})
 
@@ -63,6 +65,13 @@ class HttpResponse:
         """Hang up, unless the whole response has arrived."""
         if not self.has_ended:
             self._connection.close(broken("the gateway hung up"))
+
+    def close_after_end(self) -> None:
+        """Hang up unless the end arrives in a moment. Servers write a stream's last chunk apart from its last event."""
+        if self.keeps_connection and not (self.has_ended or self.unread):
+            self._loop.call_later(END_SECONDS, self.close)
+        else:
+            self.close()
 
     @property
     def content_type(self) -> str:
@@ -118,6 +127,8 @@ class HttpResponse:
         elif not (piece or unread):
             if self._failure:
                 raise self._failure
+            if self._inflater:
+                self._inflater.require_end(has_own_end=self.is_whole)
             return None
         return piece
 
@@ -157,7 +168,7 @@ class HttpResponse:
         if self._head_room < 0:
             raise head_too_large()
         if not self.status:  # A trailer is not a header.
-            self.headers.add(name.decode("latin-1"), value.strip().decode("utf-8", "surrogateescape"))
+            self.headers.add(name.rstrip().decode("latin-1"), value.strip().decode("utf-8", "surrogateescape"))
 
     def on_headers_complete(self) -> None:
         status, headers = self.parser.get_status_code(), self.headers
@@ -209,3 +220,8 @@ class _BodyInflater:
         left = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
         del compressed[: len(given) - len(left)]
         return output
+
+    def require_end(self, *, has_own_end: bool) -> None:
+        """Raise HttpFailure in the middle of a stream. Some servers flush gzip, and end the body without a trailer."""
+        if self._stream and not self._stream.eof and not (self._is_gzip and has_own_end):
+            raise broken("its compressed body is cut short")

@@ -81,7 +81,7 @@ class DocumentFetcher:
         headers = {"Accept": "application/json", "A2A-Version": "1.0", **self.credentials, **conditions}
         try:
             async with asyncio.timeout(self.limits.connect_seconds):
-                with await self.session.request("GET", url, headers, tls=self.tls, may_reuse=False) as response:
+                with await self.session.request("GET", url, headers, tls=self.tls) as response:
                     if response.status == 304 and earlier and conditions:
                         return earlier
                     if response.status == 200:

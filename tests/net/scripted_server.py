@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import socket
+import struct
 from contextlib import asynccontextmanager, suppress
 
 import uvloop
@@ -29,6 +31,11 @@ def then_hang_up(answer):
     return steps
 
 
+def reset(writer):
+    writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    writer.transport.abort()
+
+
 class ScriptedServer:
     """An answer is bytes, or a function that gets the streams before the body is read. After the last, it is `ok()`."""
 
@@ -47,8 +54,8 @@ class ScriptedServer:
                     writer.write(answer)
         self.hung_up.put_nowait(writer)
 
-    async def post(self, body=b"{}", headers=None, **options):
-        return await self.client.request("POST", self.url, headers or {}, body, **options)
+    async def post(self, body=b"{}", headers=None, method="POST", **options):
+        return await self.client.request(method, self.url, headers or {}, body, **options)
 
     async def fetch(self, *arguments, max_bytes=2**24, **options):
         with await self.post(*arguments, **options) as response:

@@ -9,15 +9,16 @@ import trustme
 
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.errors import Refusal
-from a2a_gateway.net import http_connection
+from a2a_gateway.net import http_connection, http_response
 from a2a_gateway.net.byte_budget import REPLIES
 from a2a_gateway.net.http import HttpClient
+from a2a_gateway.net.http2 import open_streams
 from a2a_gateway.net.http_errors import BodyTooLarge, HttpFailure, RequestNotSent, UpstreamSilent
 from a2a_gateway.net.http_events import ResponseEvents
 from a2a_gateway.net.resolver import NameResolver
 from a2a_gateway.protocol.sse import EventTooLarge, SseReader
 from tests.harness.gateway import free_port
-from tests.net.scripted_server import CHUNKED, chunk, ok, on_the_loop, scripted, then_hang_up
+from tests.net.scripted_server import CHUNKED, chunk, ok, on_the_loop, reset, scripted, then_hang_up
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,10 @@ def encoded(name, body):
     return ok(body, b"Content-Encoding: " + name)
 
 
+UNTIL_THE_END = b"HTTP/1.1 200 OK\r\n\r\n"
+GZIP_UNTIL_THE_END = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + gzip.compress(b"ok")
+
+
 async def until(condition):
     while not condition():  # noqa: ASYNC110
         await asyncio.sleep(0)
@@ -67,7 +72,9 @@ ANSWERS = {
     "raw deflate": (encoded(b"deflate", zlib.compress(b"ok", wbits=-15)), 1),
     "close": (ok(b"ok", b"Connection: close"), 2),
     "1.0": (ok().replace(b"1.1", b"1.0"), 2),
-    "until the end": (then_hang_up(b"HTTP/1.1 200 OK\r\n\r\nok"), 2),
+    "until the end": (then_hang_up(UNTIL_THE_END + b"ok"), 2),
+    "gzip until the end": (then_hang_up(GZIP_UNTIL_THE_END), 2),
+    "gzip without its trailer": (encoded(b"gzip", gzip.compress(b"ok")[:-8]), 1),
     "second response": (ok() + ok(b"another caller's"), 2),
     "start of a second response": (ok() + b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n", 2),
     "surplus": (ok() + b"x", 2),
@@ -96,6 +103,11 @@ FAULTS = {
     "nothing": (then_hang_up(b""), "closed before the end"),
     "short body": (then_hang_up(ok()[:-1]), "closed before the end"),
     "no last chunk": (then_hang_up(CHUNKED + chunk(b"ok")), "closed before the end"),
+    "short body, padded name": (then_hang_up(ok()[:-1].replace(b":", b" :")), "closed before the end"),
+    "no last chunk, padded name": (then_hang_up(CHUNKED.replace(b":", b" :") + chunk(b"ok")), "closed before the end"),
+    "short gzip": (then_hang_up(GZIP_UNTIL_THE_END[:-9]), "cut short"),
+    "short deflate": (encoded(b"deflate", zlib.compress(b"ok")[:-5]), "cut short"),
+    "surplus after deflate": (encoded(b"deflate", zlib.compress(b"ok") + b"\n\n\n"), "cut short"),
     "not HTTP": (b"SSH-2.0-secret\r\n", "malformed"),
     "two lengths": (ok(b"ok", b"Content-Length: 1"), "malformed"),
     "length and chunks": (ok(b"0\r\n\r\n", b"Transfer-Encoding: chunked"), "malformed"),
@@ -119,8 +131,65 @@ async def test_a_request_that_may_have_arrived_fails_as_such_and_is_not_repeated
         assert await server.fetch() == b"ok"
         with pytest.raises(HttpFailure, match=words) as raised:
             await server.fetch()
-        assert (type(raised.value), "secret" in str(raised.value), len(server.heads)) == (HttpFailure, False, 2)
+        assert not isinstance(raised.value, RequestNotSent | UpstreamSilent)
+        assert ("secret" in str(raised.value), len(server.heads)) == (False, 2)
         assert await server.fetch() == b"ok"
+
+
+@on_the_loop
+async def test_a_reset_is_not_the_end_of_a_body():
+    async with scripted(UNTIL_THE_END + b"half") as server:
+        response = await server.post()
+        reset(server.writers[0])
+        with pytest.raises(HttpFailure, match="closed before the end"):
+            await response.read(9)
+
+
+@pytest.mark.parametrize(
+    ("method", "answers", "outcome", "requests"),
+    [
+        ("GET", [then_hang_up(b"")], b"ok", 2),
+        ("GET", [then_hang_up(b"")] * 2, None, 2),
+        ("GET", [then_hang_up(ok()[:-1])], None, 1),
+        ("GET", [b"SSH-2.0\r\n"], None, 1),
+        ("DELETE", [then_hang_up(b"")], None, 1),
+    ],
+)
+@on_the_loop
+async def test_only_a_safe_request_without_a_response_is_repeated_once_on_a_new_connection(
+    method, answers, outcome, requests
+):
+    async with scripted(ok(), ok(), *answers) as server:
+        await asyncio.gather(server.fetch(), server.fetch())
+        (result,) = await asyncio.gather(server.fetch(b"", method=method), return_exceptions=True)
+        assert result == outcome if outcome else isinstance(result, HttpFailure)
+        assert (len(server.heads) - 2, len(server.writers) - 2) == (requests, requests - 1)
+
+
+@on_the_loop
+async def test_a_stream_that_is_closed_just_before_its_end_keeps_its_connection(monkeypatch):
+    async def closed_after_an_event():
+        events = ResponseEvents(response := await server.post(), SseReader(9))
+        assert await events.next() == b"1"
+        events.close()
+        return response
+
+    async with scripted(*[CHUNKED + chunk(b"data: 1\n\n")] * 2, CHUNKED) as server:
+        monkeypatch.setattr(http_response, "END_SECONDS", 60)
+        response = await closed_after_an_event()
+        server.writers[0].write(chunk(b""))
+        await until(lambda: response.has_ended)
+        monkeypatch.setattr(http_response, "END_SECONDS", 0)
+        await closed_after_an_event()
+        assert (await server.hung_up.get(), len(server.writers)) == (server.writers[0], 1)
+
+        monkeypatch.setattr(http_response, "END_SECONDS", 60)
+        events = ResponseEvents(response := await server.post(), SseReader(9))
+        reading = asyncio.create_task(events.next())
+        await until(lambda: events.is_waiting)
+        reading.cancel()
+        events.close()
+        assert response.has_ended  # Hanging up is how a call is cancelled.
 
 
 @pytest.mark.parametrize("act", [lambda writer: writer.write(ok(b"unasked")), lambda writer: writer.write_eof()])
@@ -134,12 +203,11 @@ async def test_an_idle_connection_that_speaks_or_ends_is_dropped(act):
 
 
 @on_the_loop
-async def test_an_idle_connection_expires_and_a_document_never_gets_one(monkeypatch):
+async def test_an_idle_connection_expires(monkeypatch):
     async with scripted() as server:
-        await server.fetch()
         monkeypatch.setattr(http_connection, "IDLE_SECONDS", 0.02)
-        await server.fetch(may_reuse=False)
-        assert await server.hung_up.get() is server.writers[1]
+        await server.fetch()
+        assert await server.hung_up.get() is server.writers[0]
 
 
 @on_the_loop
@@ -254,6 +322,29 @@ async def test_a_slow_reader_holds_the_server_back_and_that_is_no_silence(monkey
         assert len(response.unread) < 2**19
         assert await response.read(2**24, uses_budget=False) == bytes(2**24)
         assert (await server.fetch(), len(server.writers)) == (b"ok", 1)
+
+
+@pytest.mark.parametrize("is_grpc", [False, True])
+@on_the_loop
+async def test_a_slow_reader_gets_all_that_a_tls_server_sent_before_it_hung_up(is_grpc):
+    authority = trustme.CA()
+    authority.issue_cert("127.0.0.1").configure_cert(serving := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    authority.configure_trust(trusting := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    async with scripted(UNTIL_THE_END + bytes(140_000), tls=serving) as server:
+        if is_grpc:
+            reader, writer = await open_streams(server.url, trusting, None)
+            writer.write(b"\r\n\r\n")
+            transport, read = writer.transport, reader.read
+        else:
+            read = (await server.post(tls=trusting)).read
+            (transport,) = (connection.transport for connection in server.client._pool.open)
+        await until(lambda: not transport.is_reading())
+        server.writers[0].write(bytes(10_000))
+        for step in range(20):
+            await asyncio.sleep(0)
+            if step == 10:
+                server.writers[0].transport.abort()
+        assert (await read(-1 if is_grpc else 2**20)).count(0) == 150_000
 
 
 @on_the_loop

@@ -111,7 +111,6 @@ class McpHttpEndpoint:
                     body,
                     self._credentials.tls(),
                     may_be_silent=options.may_be_silent,
-                    may_reuse=message is not None,
                 )
                 if response.status not in (401, 403):
                     return ToolServerResponse(response, self._limits)
