@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -223,6 +224,9 @@ def test_old_records_move_to_parquet_and_stay_searchable_provable_and_verifiable
     with Browser(audited) as admin:
         admin.submit(admin.get(audited.cli("console", "--json").json["url"]))
         page = admin.get("/console/decisions?principal=nobody").text
+        while "Search further back" in page:  # A slow machine takes more than one page's time to reach the archive.
+            token = re.search(r"page_token=(\w+)", page)[1]
+            page = admin.get(f"/console/decisions?principal=nobody&page_token={token}").text
     assert (f"{archive.name} cannot be read" in page, "are in archives" in page) == (True, True)
     audited.stop()
     duckdb.sql(f"COPY (FROM '{tmp_path}/old.parquet' WHERE position != 9) TO '{tmp_path}/new.parquet'")
