@@ -24,6 +24,20 @@ class ReportStep:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """A cause is one fault that keeps many checks from running. A report states it once, with its fix."""
+
+    id: str
+    problem: str
+    fix: str
+    step: ReportStep | None = None
+    """The request that shows the problem, and its response."""
+    severity: Literal["critical"] | None = None
+    """It is set only if the cause is itself a security finding, and `gain` then says what an attacker gains."""
+    gain: str = ""
+
+
+@dataclass(frozen=True)
 class CheckResult:
     """A check result is the outcome of one check, with its reason and its steps."""
 
@@ -35,9 +49,12 @@ class CheckResult:
     requests: int = 0
     accepted: str = ""
     """The user's reason for accepting this failure, if it is accepted."""
+    cause: str = ""
+    """The id of the cause for which the check was not run, if there is one."""
 
     def as_json(self) -> dict[str, Any]:
         facts = {"outcome": self.outcome, "reason": self.reason, "accepted": self.accepted or None}
+        facts["cause"] = self.cause or None
         costs = {"seconds": round(self.seconds, 3), "requests": self.requests}
         return {"id": self.check.id} | facts | self.check.as_json() | costs | {"steps": [*map(asdict, self.steps)]}
 
@@ -56,6 +73,8 @@ class Report:
     results: list[CheckResult] = field(default_factory=list)
     no_longer_failing: list[str] = field(default_factory=list)
     """The ids of the checks that are listed as accepted failures but passed."""
+    causes: list[Cause] = field(default_factory=list)
+    """The faults that kept checks from running. Any of them fails the run."""
 
     @property
     def counts(self) -> dict[Outcome, int]:
@@ -70,4 +89,5 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         facts = {"target": self.target, "profile": self.profile, "started": self.started, "counts": self.counts}
         checks = [result.as_json() for result in self.results]
-        return facts | {"stated": self.stated, "left_out": self.left_out, "checks": checks}
+        causes = [*map(asdict, self.causes)]
+        return facts | {"stated": self.stated, "left_out": self.left_out, "causes": causes, "checks": checks}

@@ -1,6 +1,7 @@
 """These models validate the target file. target.example.toml explains each key."""
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     IPvAnyAddress,
@@ -76,6 +78,37 @@ def _relative_to_target_file(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ".")) / path.expanduser()
 
 
+def _file_or_url(place: object, info: ValidationInfo) -> Path | str:
+    if not isinstance(place, str | Path):
+        raise ValueError("not a file's name or a URL")
+    if isinstance(place, str) and "://" in place:
+        return _checked_url(place)
+    return _relative_to_target_file(Path(place), info)
+
+
+def _checked_header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or name.lower() in _RESERVED_HEADERS:
+        raise ValueError("not the name of a header that can be set")
+    return name
+
+
+def _checked_key_header(header: str) -> str:
+    if not (found := re.fullmatch(r"([^:]+)(: [A-Za-z-]{1,20})?", header)):
+        raise ValueError('give a name and perhaps a scheme, such as "X-API-Key" or "Authorization: Bearer", and no key')
+    _checked_header_name(found[1])
+    return header
+
+
+def _checked_header_value(value: object) -> object:
+    if isinstance(value, str) and value and value.isascii() and value.isprintable() and value == value.strip():
+        return value
+    if isinstance(value, dict) and len(value) == 1 and value.keys() < {"env", "file"}:
+        return value
+    raise ValueError('give one line of ASCII, or for a secret { env = "VARIABLE" } or { file = "FILE" }')
+
+
+_CREDENTIALS = ("secret_env", "secret_file", "key_file", "token_env", "api_key_env", "api_key_file", "certificate")
+_RESERVED_HEADERS = ("host", "content-length", "content-type", "content-encoding", "transfer-encoding", "connection")
 Url = Annotated[str, AfterValidator(_checked_url)]
 File = Annotated[Path, Field(strict=False), AfterValidator(_relative_to_target_file)]
 Seconds = Annotated[float, Field(ge=0)]
@@ -88,6 +121,13 @@ class TomlTable(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class SecretSource(TomlTable):
+    """A secret source names the environment variable or the file that holds a header's value."""
+
+    env: str | None = None
+    file: File | None = None
+
+
 class ClientSettings(TomlTable):
     """The client settings give the credential of one test client, under [clients]."""
 
@@ -97,16 +137,34 @@ class ClientSettings(TomlTable):
     key_file: File | None = None
     kid: str | None = None
     token_env: str | None = None
+    api_key_env: str | None = None
+    api_key_file: File | None = None
+    header: Annotated[str, AfterValidator(_checked_key_header)] = "Authorization: Bearer"
+    certificate: File | None = None
+    certificate_key: File | None = None
     scope: str | None = None
     method: Literal["client_secret_basic", "client_secret_post"] = "client_secret_basic"
 
     @model_validator(mode="after")
     def _has_one_credential(self) -> Self:
-        if sum(each is not None for each in (self.secret_env, self.secret_file, self.key_file, self.token_env)) != 1:
-            raise ValueError("set one of secret_env, secret_file, key_file and token_env")
-        if not (self.id or self.token_env):
+        if sum(getattr(self, name) is not None for name in _CREDENTIALS) != 1:
+            raise ValueError(f"set one of {', '.join(_CREDENTIALS[:-1])} and {_CREDENTIALS[-1]}")
+        if self.logs_in and not self.id:
             raise ValueError("set id, the client's name at the token endpoint")
+        if "header" in self.model_fields_set and not self.has_api_key:
+            raise ValueError("header goes with api_key_env or api_key_file")
+        if self.certificate_key and not self.certificate:
+            raise ValueError("certificate_key goes with certificate")
         return self
+
+    @property
+    def logs_in(self) -> bool:
+        """Whether the client gets its tokens from the token endpoint."""
+        return any(each is not None for each in (self.secret_env, self.secret_file, self.key_file))
+
+    @property
+    def has_api_key(self) -> bool:
+        return self.api_key_env is not None or self.api_key_file is not None
 
 
 class OAuthSettings(TomlTable):
@@ -215,7 +273,15 @@ class AuditSettings(TomlTable):
 class Target(TomlTable):
     """The target is the deployment under test, as the target file describes it."""
 
-    url: Url
+    url: Url = ""
+    """The agent's URL. It is empty if the target is only an MCP server."""
+    card: Annotated[Path | str | None, BeforeValidator(_file_or_url)] = None
+    headers: dict[
+        Annotated[str, AfterValidator(_checked_header_name)],
+        Annotated[str | SecretSource, BeforeValidator(_checked_header_value)],
+    ] = {}
+    certificate: File | None = None
+    certificate_key: File | None = None
     origins: list[Url] = []
     ca_file: File | None = None
     card_keys: File | None = None
@@ -240,6 +306,14 @@ class Target(TomlTable):
     operator: dict[Command, Annotated[list[str], Field(min_length=1)]] = {}
 
     @model_validator(mode="after")
+    def _can_be_called(self) -> Self:
+        if not (self.url or self.mcp_url):
+            raise ValueError("set url, or mcp_url for a target that is only an MCP server")
+        if self.certificate_key and not self.certificate:
+            raise ValueError("certificate_key goes with certificate")
+        return self
+
+    @model_validator(mode="after")
     def _has_its_listeners(self) -> Self:
         if (self.issuer and not self.mocks) or (self.browser and not self.issuer):
             raise ValueError("[browser] needs [issuer], and [issuer] needs [mocks], on whose ports it is served")
@@ -249,7 +323,7 @@ class Target(TomlTable):
     def named_urls(self) -> list[str]:
         """The URLs in the file. The suite connects only to their origins."""
         direct = (self.direct.url, self.direct.through) if self.direct else ()
-        single = (self.url, self.mcp_url, self.memory_url, self.approval_url, self.oauth.issuer)
+        single = (self.url or None, self.card, self.mcp_url, self.memory_url, self.approval_url, self.oauth.issuer)
         nested = (self.mocks and self.mocks.route, self.enrollment and self.enrollment.admin_url)
         return [url for url in (*single, *nested, *direct, *self.origins, *self.admin_urls) if isinstance(url, str)]
 
