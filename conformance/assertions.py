@@ -1,9 +1,12 @@
 """The assertions compare what the target did with what it should do, and keep the evidence for the report."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import httpx
 
+from conformance.check_definition import LEVELS, SEVERITIES, Check, Level, Severity
 from conformance.client.agent import is_accepted
 from conformance.client.response import Response
 from conformance.errors import CheckFailed, NotRun
@@ -22,6 +25,18 @@ class Observation:
     problem: str = ""
     must_not_arrive: str = ""
     """The marker of a refused message, which no mock may receive, even after the check has ended."""
+    severity: Severity = "critical"
+    level: Level = "must"
+    """A problem's severity and level are at most these, and at most those of the check."""
+
+
+def grade(check: Check, problems: Iterable[Observation]) -> tuple[Severity, Level]:
+    """Return the severity and the level of a check's worst problem, or the check's own if there is none."""
+    ranks = [
+        (max(map(SEVERITIES.index, (check.severity, each.severity))), max(map(LEVELS.index, (check.level, each.level))))
+        for each in problems
+    ]
+    return (SEVERITIES[min(ranks)[0]], LEVELS[min(ranks)[1]]) if ranks else (check.severity, check.level)
 
 
 class Assertions:
@@ -29,6 +44,21 @@ class Assertions:
 
     def __init__(self) -> None:
         self.observations: list[Observation] = []
+        self._at_most: tuple[Severity, Level] = "critical", "must"
+
+    @contextmanager
+    def graded(self, level: Level = "must", severity: Severity = "critical") -> Iterator[None]:
+        """Give the assertions in the block a lower level or severity than their check has."""
+        before = self._at_most
+        self._at_most = max(severity, before[0], key=SEVERITIES.index), max(level, before[1], key=LEVELS.index)
+        try:
+            yield
+        finally:
+            self._at_most = before
+
+    def _record(self, seen: Observation) -> None:
+        seen.severity, seen.level = self._at_most
+        self.observations.append(seen)
 
     def accepted(self, response: Response, what: str, *statuses: int) -> Response:
         """Assert that a request succeeded, or that it got one of `statuses`.
@@ -43,7 +73,8 @@ class Assertions:
             problem += " (if the agent turns the text down, set `message` to one that it takes)"
         elif response.marker and response.marker not in response.forwarded_text:
             problem = f"{what} was answered, and never reached the agent"
-        self.observations.append(Observation(what, "succeeds", response, problem))
+        with self.graded(severity="low"):  # An attacker gains nothing from a valid request that fails.
+            self._record(Observation(what, "succeeds", response, problem))
         if problem:
             raise CheckFailed(problem)
         return response
@@ -58,10 +89,10 @@ class Assertions:
         """
         if response.is_rate_limited and httpx.codes.TOO_MANY_REQUESTS not in statuses:
             raise NotRun(_RATE_LIMITED)
-        problem = ""
+        problem, got_through = "", response.ok or bool(response.forwarded and not is_reply)
         if response.ok:
             problem = f"{what} was accepted"
-        elif response.forwarded and not is_reply:
+        elif got_through:
             problem = f"{what} reached the upstream"
         elif not response.status and not may_close:
             problem = f"{what} got {response.summary}"
@@ -69,7 +100,8 @@ class Assertions:
             wanted = " or ".join(map(str, statuses)) if len(statuses) < 5 else "a 4xx"
             problem = f"{what} got {response.summary}, where {wanted} is due"
         must_not_arrive = "" if is_reply else response.marker
-        self.observations.append(Observation(what, "is refused", response, problem, must_not_arrive))
+        with self.graded(severity="low" if problem and not got_through else "critical"):
+            self._record(Observation(what, "is refused", response, problem, must_not_arrive))
         return response
 
     def expect(self, holds: object, claim: str, response: Response | None = None, found: object = None) -> bool:
@@ -77,7 +109,7 @@ class Assertions:
         if holds and response and response.is_rate_limited:
             raise NotRun(_RATE_LIMITED)
         problem = "" if holds else f"did not hold: {claim}" + ("" if found is None else f" (found: {found})")
-        self.observations.append(Observation(claim, "holds", response, problem))
+        self._record(Observation(claim, "holds", response, problem))
         return bool(holds)
 
 

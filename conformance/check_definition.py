@@ -1,8 +1,15 @@
-"""This module defines what a check is, and the areas and tenets by which reports group checks."""
+"""This module defines what a check is, its severity and level, and the areas and tenets by which reports group it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
+
+Severity = Literal["critical", "high", "medium", "low"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""The severities, worst first. The manual defines them."""
+Level = Literal["must", "should", "advice"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+"""The requirement levels, strongest first: a spec requires it, a spec recommends it, or only this suite does."""
 
 AREAS = {
     "NET": "Transport",
@@ -49,6 +56,10 @@ class Check:
     profile: str
     mend: str
     body: Callable[..., None] = field(repr=False, compare=False)
+    severity: Severity = "low"
+    level: Level = "advice"
+    gain: str = ""
+    """What an attacker gains if the check fails, in one sentence."""
 
     @property
     def area(self) -> str:
@@ -60,5 +71,5 @@ class Check:
         return list(AREAS).index(self.id[:3]), self.id
 
     def as_json(self) -> dict[str, Any]:
-        names = ("id", "area", "title", "profile", "needs", "clause", "tenets", "mend")
+        names = ("id", "area", "title", "profile", "needs", "clause", "tenets", "mend", "severity", "level", "gain")
         return {name: getattr(self, name) for name in names}

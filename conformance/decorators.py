@@ -6,13 +6,14 @@ from functools import partial
 
 import pytest
 
-from conformance.check_definition import Check
+from conformance.check_definition import Check, Level, Severity
 from conformance.protocol.bindings import GRPC, WIRES, WireFormat
 from conformance.runner import CheckRunner
 from conformance.suite_run import SuiteRun
 
 NEEDS = {"C": "clients", "I": "issuer", "M": "mocks", "B": "browser", "O": "operator"}
 OWN_RULE = "this suite's rule"
+_PROTOCOL_GAIN = "An attacker gains nothing directly, but clients that follow the spec can fail against this target."
 REGISTERED: dict[str, Check] = {}
 
 
@@ -21,6 +22,9 @@ def check(
     title: str,
     *,
     clause: str,
+    level: Level,
+    severity: Severity,
+    gain: str,
     tenets: tuple[int, ...],
     needs: str,
     mend: str,
@@ -29,13 +33,14 @@ def check(
 ) -> Callable[[Callable[[SuiteRun], None]], Callable[..., None]]:
     """Register a function as a check, and turn it into a pytest test.
 
+    `level` and `severity` are those of the check's strongest assertion, and a weaker assertion states its own.
     `needs` has a letter from NEEDS for each thing that the target file must supply. `mend` is the advice that a report
     gives when the check fails. `over_grpc` is the id of a second check, which runs the same function over gRPC.
     """
     profile = "strict" if strict else "baseline"
 
     def register(body: Callable[[SuiteRun], None]) -> Callable[..., None]:
-        first = Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body)
+        first = Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body, severity, level, gain)
         second = replace(first, id=over_grpc, title=f"{check_id} over gRPC: {title}", body=partial(_over, GRPC, body))
         return _as_test([first, second] if over_grpc else [first])
 
@@ -56,7 +61,8 @@ def on_each_wire(
             if clause := clauses.get(wire.version):
                 check_id, name, test = f"PRO-{digit}{number}", f"{wire}: {title}", partial(body, wire=wire)
                 test = partial(_over, wire, test) if wire.is_grpc else test
-                checks.append(Check(check_id, name, clause, (), _need_names(needs), "baseline", mend, test))
+                facts = check_id, name, clause, (), _need_names(needs), "baseline", mend, test
+                checks.append(Check(*facts, severity="low", level="must", gain=_PROTOCOL_GAIN))
         return _as_test(checks)
 
     return register
