@@ -1,8 +1,8 @@
 """The assertions compare what the target did with what it should do, and keep the evidence for the report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import httpx
 
@@ -25,18 +25,17 @@ class Observation:
     problem: str = ""
     must_not_arrive: str = ""
     """The marker of a refused message, which no mock may receive, even after the check has ended."""
-    severity: Severity = "critical"
-    level: Level = "must"
-    """A problem's severity and level are at most these, and at most those of the check."""
+    is_harmless: bool = False
+    """Whether the problem let nothing through: a valid request failed, or a refusal had the wrong form."""
+    severity: Severity | None = None
+    level: Level | None = None
 
-
-def grade(check: Check, problems: Iterable[Observation]) -> tuple[Severity, Level]:
-    """Return the severity and the level of a check's worst problem, or the check's own if there is none."""
-    ranks = [
-        (max(map(SEVERITIES.index, (check.severity, each.severity))), max(map(LEVELS.index, (check.level, each.level))))
-        for each in problems
-    ]
-    return (SEVERITIES[min(ranks)[0]], LEVELS[min(ranks)[1]]) if ranks else (check.severity, check.level)
+    def grade(self, check: Check) -> tuple[Severity, Level]:
+        """Return the severity and the level of this observation's problem. Neither is above that of the check."""
+        severity, level = self.severity or check.severity, self.level or check.level
+        if self.is_harmless:  # The check's clause is about what gets through, so it may say nothing about this.
+            severity, level = "low", self.level or (check.status_level if self.expected == "is refused" else "advice")
+        return max(severity, check.severity, key=SEVERITIES.index), max(level, check.level, key=LEVELS.index)
 
 
 class Assertions:
@@ -44,21 +43,21 @@ class Assertions:
 
     def __init__(self) -> None:
         self.observations: list[Observation] = []
-        self._at_most: tuple[Severity, Level] = "critical", "must"
+        self._level: Level | None = None
+        self._severity: Severity | None = None
 
     @contextmanager
-    def graded(self, level: Level = "must", severity: Severity = "critical") -> Iterator[None]:
-        """Give the assertions in the block a lower level or severity than their check has."""
-        before = self._at_most
-        self._at_most = max(severity, before[0], key=SEVERITIES.index), max(level, before[1], key=LEVELS.index)
+    def graded(self, level: Level | None = None, severity: Severity | None = None) -> Iterator[None]:
+        """Give the assertions in the block their own level or severity, in place of those of their check."""
+        before = self._level, self._severity
+        self._level, self._severity = level or self._level, severity or self._severity
         try:
             yield
         finally:
-            self._at_most = before
+            self._level, self._severity = before
 
     def _record(self, seen: Observation) -> None:
-        seen.severity, seen.level = self._at_most
-        self.observations.append(seen)
+        self.observations.append(replace(seen, level=self._level, severity=self._severity))
 
     def accepted(self, response: Response, what: str, *statuses: int) -> Response:
         """Assert that a request succeeded, or that it got one of `statuses`.
@@ -73,8 +72,7 @@ class Assertions:
             problem += " (if the agent turns the text down, set `message` to one that it takes)"
         elif response.marker and response.marker not in response.forwarded_text:
             problem = f"{what} was answered, and never reached the agent"
-        with self.graded(severity="low"):  # An attacker gains nothing from a valid request that fails.
-            self._record(Observation(what, "succeeds", response, problem))
+        self._record(Observation(what, "succeeds", response, problem, is_harmless=True))
         if problem:
             raise CheckFailed(problem)
         return response
@@ -100,8 +98,7 @@ class Assertions:
             wanted = " or ".join(map(str, statuses)) if len(statuses) < 5 else "a 4xx"
             problem = f"{what} got {response.summary}, where {wanted} is due"
         must_not_arrive = "" if is_reply else response.marker
-        with self.graded(severity="low" if problem and not got_through else "critical"):
-            self._record(Observation(what, "is refused", response, problem, must_not_arrive))
+        self._record(Observation(what, "is refused", response, problem, must_not_arrive, not got_through))
         return response
 
     def expect(self, holds: object, claim: str, response: Response | None = None, found: object = None) -> bool:

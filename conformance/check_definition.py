@@ -60,6 +60,8 @@ class Check:
     level: Level = "advice"
     gain: str = ""
     """What an attacker gains if the check fails, in one sentence."""
+    status_level: Level = "advice"
+    """The level of a refusal that has the wrong status."""
 
     @property
     def area(self) -> str:

@@ -28,6 +28,7 @@ def check(
     tenets: tuple[int, ...],
     needs: str,
     mend: str,
+    status_level: Level = "advice",
     strict: bool = False,
     over_grpc: str = "",
 ) -> Callable[[Callable[[SuiteRun], None]], Callable[..., None]]:
@@ -40,7 +41,8 @@ def check(
     profile = "strict" if strict else "baseline"
 
     def register(body: Callable[[SuiteRun], None]) -> Callable[..., None]:
-        first = Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body, severity, level, gain)
+        grades = severity, level, gain, status_level
+        first = Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body, *grades)
         second = replace(first, id=over_grpc, title=f"{check_id} over gRPC: {title}", body=partial(_over, GRPC, body))
         return _as_test([first, second] if over_grpc else [first])
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, get_args
 
-from conformance.check_definition import Check
+from conformance.check_definition import LEVELS, SEVERITIES, Check, Level, Severity
 
 Outcome = Literal["pass", "fail", "absent", "not_run", "error"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -21,6 +21,9 @@ class ReportStep:
     """What went wrong, or an empty string if the target did as expected."""
     request: str
     response: str
+    severity: Severity | None = None
+    level: Level | None = None
+    """A step has a severity and a level only if it has a problem."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,37 @@ class CheckResult:
     cause: str = ""
     """The id of the cause for which the check was not run, if there is one."""
 
+    @property
+    def worst_step(self) -> ReportStep | None:
+        """The step with the most severe problem. Among equals, it is the first of the strongest level."""
+
+        def rank(step: ReportStep) -> tuple[int, int]:
+            return SEVERITIES.index(step.severity or self.check.severity), LEVELS.index(step.level or self.check.level)
+
+        return min((step for step in self.steps if step.problem), key=rank, default=None)
+
+    @property
+    def severity(self) -> Severity:
+        """The severity of the worst problem, or that of the check if there is no problem."""
+        return (self.worst_step and self.worst_step.severity) or self.check.severity
+
+    @property
+    def level(self) -> Level:
+        """The level of the worst problem, or that of the check if there is no problem."""
+        return (self.worst_step and self.worst_step.level) or self.check.level
+
+    @property
+    def gain(self) -> str:
+        """What an attacker gains. It is empty if the problems are less severe than what the check is about."""
+        return self.check.gain if self.severity != "low" or self.check.severity == "low" else ""
+
     def as_json(self) -> dict[str, Any]:
+        grades = {"severity": self.severity, "level": self.level, "gain": self.gain}
         facts = {"outcome": self.outcome, "reason": self.reason, "accepted": self.accepted or None}
         facts["cause"] = self.cause or None
         costs = {"seconds": round(self.seconds, 3), "requests": self.requests}
-        return {"id": self.check.id} | facts | self.check.as_json() | costs | {"steps": [*map(asdict, self.steps)]}
+        steps = {"steps": [*map(asdict, self.steps)]}
+        return {"id": self.check.id} | facts | self.check.as_json() | grades | costs | steps
 
 
 @dataclass

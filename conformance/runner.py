@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from conformance.assertions import Observation
-from conformance.check_definition import Check
+from conformance.check_definition import LEVELS, SEVERITIES, Check
 from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.results import CheckResult, Outcome, Report, ReportStep
 from conformance.suite_run import SuiteRun
@@ -51,7 +51,7 @@ class CheckRunner:
         accepted = self._redacted_line(self._accepted.get(check.id, ""))
         if accepted and outcome == "pass":
             self._report.no_longer_failing.append(check.id)
-        steps, seconds = tuple(map(self._step, run.observations)), time.monotonic() - began
+        steps, seconds = tuple(self._step(check, each) for each in run.observations), time.monotonic() - began
         accepted = accepted if outcome == "fail" else ""
         result = CheckResult(check, outcome, reason, steps, seconds, run.http.sent, accepted)
         if outcome not in ("fail", "error") and any(each.must_not_arrive for each in run.observations):
@@ -69,7 +69,10 @@ class CheckRunner:
                 result = self._report.results[place]
                 with suppress(ValueError):
                     self._report.no_longer_failing.remove(result.check.id)
-                accepted, steps = self._accepted.get(result.check.id, ""), (*result.steps, self._step(late))
+                accepted, steps = (
+                    self._accepted.get(result.check.id, ""),
+                    (*result.steps, self._step(result.check, late)),
+                )
                 reason, accepted = f"{steps[-1].problem} later", self._redacted_line(accepted)
                 failed = replace(result, outcome="fail", reason=reason, steps=steps, accepted=accepted)
                 self._report.results[place] = failed
@@ -77,7 +80,9 @@ class CheckRunner:
     def _final_outcome(self, check: Check, ending: Outcome, reason: str) -> tuple[Outcome, str]:
         """Return the final outcome and reason. An observed problem counts even if the check could not finish."""
         seen = self._run.observations
-        found = [each.problem for each in seen if each.problem] + ([reason] if ending == "fail" else [])
+        if ending == "fail" and all(each.problem != reason for each in seen):
+            seen.append(Observation("the check can go on", "holds", None, reason, is_harmless=True))
+        found = [each.problem for each in sorted(seen, key=lambda each: _rank(check, each)) if each.problem]
         if problems := [self._redacted_line(each) for each in dict.fromkeys(found)]:
             more = [f"and {len(problems) - _PROBLEMS_NAMED} more"] if problems[_PROBLEMS_NAMED:] else []
             named = "; ".join(problems[:_PROBLEMS_NAMED] + more)
@@ -108,6 +113,8 @@ class CheckRunner:
             return "fail", str(error)
         except FeatureAbsent as error:
             is_required = check.profile == "strict" and not isinstance(error, BindingAbsent)
+            if is_required:
+                self._run.observations.append(Observation("it is offered", "holds", None, str(error), level="advice"))
             return "fail" if is_required else "absent", str(error)
         except NotRun as error:
             return "not_run", str(error)
@@ -124,15 +131,21 @@ class CheckRunner:
     def _look_for_late_arrivals(self, observations: list[Observation]) -> None:
         """Mark each refused call that has reached a mock. A target may refuse a call and still forward it later."""
         for each in observations:
-            if each.must_not_arrive and not each.problem and self._run.mocks.has_received(each.must_not_arrive):
-                each.problem = f"{each.what} reached the upstream"
+            if each.must_not_arrive and each.is_harmless and self._run.mocks.has_received(each.must_not_arrive):
+                each.problem, each.is_harmless = f"{each.what} reached the upstream", False
 
     def _redacted_line(self, text: str) -> str:
         """Return the text redacted, shortened and on one line."""
         return " ".join(self._run.secrets.redact(text, _REASON_CHARACTERS).split())
 
-    def _step(self, seen: Observation) -> ReportStep:
+    def _step(self, check: Check, seen: Observation) -> ReportStep:
         sides = (seen.response.shown_request(), seen.response.shown_response()) if seen.response else ("", "")
         request, response = (self._run.secrets.redact(side, _EXCHANGE_CHARACTERS) for side in sides)
         what, problem = self._redacted_line(seen.what), self._redacted_line(seen.problem)
-        return ReportStep(what, seen.expected, problem, request, response)
+        severity, level = seen.grade(check) if problem else (None, None)
+        return ReportStep(what, seen.expected, problem, request, response, severity, level)
+
+
+def _rank(check: Check, seen: Observation) -> tuple[int, int]:
+    severity, level = seen.grade(check)
+    return SEVERITIES.index(severity), LEVELS.index(level)
