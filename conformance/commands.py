@@ -12,6 +12,7 @@ from typing import Annotated, NoReturn
 import pytest
 import typer
 
+from conformance.budget import SLOW_CHECK_SECONDS, Budget
 from conformance.catalog import all_checks
 from conformance.conftest import BAD_CONFIGURATION
 from conformance.errors import SetupError
@@ -40,6 +41,11 @@ def _file(help_text: str) -> typer.models.OptionInfo:
     return option
 
 
+def _budget(help_text: str, default: int) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="NUMBER", min=1, help=f"{help_text}; by default {default}.")
+    return option
+
+
 def _stop(message: object, code: int) -> NoReturn:
     print(printable(f"error: {message}"), file=sys.stderr)
     raise typer.Exit(code)
@@ -65,6 +71,14 @@ def run(
     postgres_url: Annotated[
         str | None, typer.Option(metavar="URL", help="With --replicas: an empty database for their store.")
     ] = None,
+    default_limits: Annotated[
+        bool, typer.Option("--default-limits", help="With --self: shorten none of its limits.")
+    ] = False,
+    slow: Annotated[bool, typer.Option("--slow", help=f"Let a check wait up to {SLOW_CHECK_SECONDS} seconds.")] = False,
+    check_seconds: Annotated[int | None, _budget("The longest that a check may wait", Budget.check_seconds)] = None,
+    check_requests: Annotated[int | None, _budget("The most that a check may send", Budget.check_requests)] = None,
+    run_seconds: Annotated[int | None, _budget("No check begins after this time", Budget.run_seconds)] = None,
+    run_requests: Annotated[int | None, _budget("No check begins after this many", Budget.run_requests)] = None,
     json: Json = False,
 ) -> None:
     """Check a deployment. The exit code is 1 if a check fails or ends in an error."""
@@ -73,7 +87,10 @@ def run(
     given: dict[str, object] = {"url": url, "target": target, "profile": profile, "accept": accept, "program": program}
     given |= {"keep": keep, "only": ",".join(only or []), "report-html": html, "report-junit": junit}
     given |= {"replicas": replicas, "postgres-url": postgres_url}
+    given |= {"check-seconds": check_seconds, "check-requests": check_requests}
+    given |= {"run-seconds": run_seconds, "run-requests": run_requests}
     arguments = [f"--{name}={value}" for name, value in given.items() if value] + ["--self"] * own
+    arguments += ["--default-limits"] * default_limits + ["--slow"] * slow
     # The user's own pytest setup must not change which checks run.
     quiet = ["-pno:terminal", "-pno:cacheprovider", "--disable-plugin-autoload", "--capture=no", "--assert=plain"]
     # Nor may a real gateway's variables, which can name its URL or its database, reach the one that --self starts.

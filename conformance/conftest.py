@@ -2,14 +2,17 @@
 
 import json
 import shlex
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import astuple, fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from conformance.budget import SLOW_CHECK_SECONDS, Budget
 from conformance.catalog import all_checks
 from conformance.check_definition import Check
 from conformance.errors import SetupError
@@ -43,8 +46,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--keep", type=Path, metavar="FOLDER", help="With --self: leave its files in this new folder.")
     option("--replicas", type=int, metavar="COUNT", help="With --self: run this many replicas behind nginx.")
     option("--postgres-url", metavar="URL", help="With --replicas: an empty database for their store.")
+    option("--default-limits", action="store_true", help="With --self: shorten none of the gateway's limits.")
+    option("--slow", action="store_true", help=f"Let a check wait up to {SLOW_CHECK_SECONDS} seconds.")
+    for each in fields(Budget):
+        option(f"--{each.name.replace('_', '-')}", type=int, metavar="NUMBER", help=f"By default {each.default}.")
     for name in _WRITERS:
         option(f"--{name.replace('_', '-')}", type=Path, metavar="FILE", help="Write the report in this format.")
+
+
+def _budget(option: Namespace) -> Budget:
+    given = {each.name: value for each in fields(Budget) if (value := getattr(option, each.name)) is not None}
+    return Budget(**({"check_seconds": SLOW_CHECK_SECONDS} if option.slow else {}) | given)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -54,6 +66,10 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("--self takes no URL and no --target")
     if (option.program or option.keep) and (option.url or option.target):
         raise pytest.UsageError("--program and --keep go with --self")
+    if option.default_limits and (option.url or option.target):
+        raise pytest.UsageError("--default-limits goes with --self")
+    if min(astuple(_budget(option))) < 1:
+        raise pytest.UsageError("a budget's seconds and requests must be 1 or more")
     if option.replicas is not None or option.postgres_url:
         if option.url or option.target or not (option.replicas and option.postgres_url):
             raise pytest.UsageError("--replicas and --postgres-url go together, and with --self")
@@ -91,7 +107,14 @@ def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
     """Set up the target and the mocks once, and yield the runner that every check uses."""
     option, progress = request.config.option, request.config.pluginmanager.get_plugin(terminal.TerminalOutput.NAME)
     run_options = RunOptions(
-        option.url, option.target, option.program, option.keep, option.replicas, option.postgres_url
+        option.url,
+        option.target,
+        option.program,
+        option.keep,
+        option.replicas,
+        option.postgres_url,
+        default_limits=option.default_limits,
+        budget=_budget(option),
     )
     profile = option.profile or "baseline"
     # --self runs the strict checks by default, because only the strict rule in CLI-03 needs a gateway setting.

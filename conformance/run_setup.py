@@ -4,10 +4,11 @@ import ssl
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from conformance.budget import Budget
 from conformance.client.http import HttpClient, origin_of
 from conformance.errors import SetupError
 from conformance.files import read_pem
@@ -31,6 +32,8 @@ class RunOptions:
     keep: Path | None = None
     replicas: int | None = None
     postgres_url: str | None = None
+    default_limits: bool = False
+    budget: Budget = field(default_factory=Budget)
 
     @property
     def is_self(self) -> bool:
@@ -45,9 +48,11 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
         program = options.program or [sys.executable, "-m", "a2a_gateway"]
         folder = _new_folder(options.keep, stack)
         if options.replicas and options.postgres_url:
-            gateway = ReplicatedGateway(folder, program, options.replicas, options.postgres_url)
+            gateway = ReplicatedGateway(
+                folder, program, options.replicas, options.postgres_url, default_limits=options.default_limits
+            )
         else:
-            gateway = LocalGateway(folder, program)
+            gateway = LocalGateway(folder, program, default_limits=options.default_limits)
         file = gateway.target_file
     target = read_target(file) if file else target_from({"url": options.url}, "the URL")
 

@@ -18,41 +18,52 @@ _WEB_ORIGIN = "https://app.conformance.invalid"
 _SIGNER = "conformance"
 _REFRESH_SECONDS = 0.15
 
-# The limits are low so that checks can reach them. Each name in [stated] maps to a name in [limits] and a value.
+# Each name in [stated] maps to a name in [limits], the gateway's default, and a value that keeps a run short.
 _LIMITS = {
-    "token_seconds": ("access_token_seconds", 600),
-    "code_seconds": ("code_seconds", 4),
-    "card_refresh_seconds": ("card_refresh_seconds", _REFRESH_SECONDS),
-    "key_refresh_seconds": ("card_refresh_seconds", _REFRESH_SECONDS),
+    "token_seconds": ("access_token_seconds", 600, 600),
+    "code_seconds": ("code_seconds", 60, 4),
+    "card_refresh_seconds": ("card_refresh_seconds", 300, _REFRESH_SECONDS),
+    "key_refresh_seconds": ("card_refresh_seconds", 300, _REFRESH_SECONDS),
     # This is longer than a check waits for a bad card to be refused, so the card's age cannot cause that refusal.
-    "card_max_age_seconds": ("card_max_age_seconds", 7),
-    "tool_refresh_seconds": ("tool_refresh_seconds", _REFRESH_SECONDS),
-    "fetch_seconds": ("connect_seconds", 2),
-    "silence_seconds": ("upstream_silence_seconds", 2),
-    "stream_seconds": ("stream_seconds", 8),
-    "unfinished_task_seconds": ("unfinished_task_seconds", 4),
-    "approval_seconds": ("approval_seconds", 3),
-    "input_seconds": ("input_seconds", 2),
-    "message_bytes": ("message_bytes", 2_000_000),
-    "card_bytes": ("card_bytes", 524_288),
-    "open_streams": ("open_streams", 4),
-    "unfinished_tasks": ("unfinished_tasks", 16),
-    "delegation_depth": ("delegation_depth", 4),
+    "card_max_age_seconds": ("card_max_age_seconds", 86_400, 7),
+    "tool_refresh_seconds": ("tool_refresh_seconds", 1, _REFRESH_SECONDS),
+    "fetch_seconds": ("connect_seconds", 10, 2),
+    "silence_seconds": ("upstream_silence_seconds", 300, 2),
+    "stream_seconds": ("stream_seconds", 3600, 8),
+    "unfinished_task_seconds": ("unfinished_task_seconds", 3600, 4),
+    "approval_seconds": ("approval_seconds", 300, 3),
+    "input_seconds": ("input_seconds", 300, 2),
+    "message_bytes": ("message_bytes", 16_777_216, 2_000_000),
+    "card_bytes": ("card_bytes", 524_288, 524_288),
+    "open_streams": ("open_streams", 256, 4),
+    "unfinished_tasks": ("unfinished_tasks", 1000, 16),
+    "delegation_depth": ("delegation_depth", 4, 4),
 }
-_INPUT_TURNS = 3
+_DEFAULT_INPUT_TURNS, _SHORT_INPUT_TURNS = 20, 3
 
 
-def settings(port: int, grpc_port: int | None, mocks: MockServers, *, strict: bool) -> Json:
+def stated(*, default_limits: bool) -> Json:
+    """Return the target file's [stated]."""
+    limits = {name: default if default_limits else short for name, (_, default, short) in _LIMITS.items()}
+    return limits | {"input_turns": _DEFAULT_INPUT_TURNS if default_limits else _SHORT_INPUT_TURNS}
+
+
+def settings(port: int, grpc_port: int | None, mocks: MockServers, *, strict: bool, default_limits: bool) -> Json:
     """Return gateway.toml: the defaults, except for TLS, gRPC, the limits, the suite's addresses and `strict`."""
-    limits = dict(_LIMITS.values()) | {"failed_logins_per_minute": 10_000, "sign_ins_per_minute": 10_000}
+    limits = {name: short for name, _, short in _LIMITS.values()}
+    limits |= {"failed_logins_per_minute": 10_000, "sign_ins_per_minute": 10_000}
     tls = {"cert_file": "keys/tls-chain.pem", "key_file": "keys/tls-key.pem"}
     server = {"port": port, "cors_origins": [_WEB_ORIGIN]} | ({"grpc_port": grpc_port} if grpc_port else {})
     documents = {"private_networks": ["127.0.0.1/32"], "ca_file": str(mocks.keys.folder / "ca.pem")}
-    tables = {"server": server, "tls": tls, "limits": limits, "client_documents": documents}
+    tables = {"server": server, "tls": tls, "client_documents": documents} | (
+        {} if default_limits else {"limits": limits}
+    )
     return tables | ({"oauth": {"strict": True}} if strict else {})
 
 
-def target(port: int, grpc_port: int | None, mock_ports: list[int], command: list[str]) -> Json:
+def target(
+    port: int, grpc_port: int | None, mock_ports: list[int], command: list[str], *, default_limits: bool
+) -> Json:
     """Return the target file."""
     url = f"https://127.0.0.1:{port}"
     route = f"{url}/agents/{{name}}/"
@@ -85,7 +96,7 @@ def target(port: int, grpc_port: int | None, mock_ports: list[int], command: lis
         "origin_label": "urn:a2a-gateway:origin:v1",
         "web_origin": _WEB_ORIGIN,
         "clients": clients,
-        "stated": {name: value for name, (_, value) in _LIMITS.items()} | {"input_turns": _INPUT_TURNS},
+        "stated": stated(default_limits=default_limits),
         "mocks": mocks
         | {"agents": list(get_args(AgentName)), "tool_servers": list(get_args(ServerName))}
         | {"tool_name": "{server}__{tool}", "agent_tool": "ask_{agent}", "unlisted_address": "127.0.0.2"},
@@ -100,7 +111,7 @@ def target(port: int, grpc_port: int | None, mock_ports: list[int], command: lis
     }
 
 
-def trust(mocks: MockServers, home: Path) -> Json:
+def trust(mocks: MockServers, home: Path, *, default_limits: bool) -> Json:
     """Return the tables to add to trust.toml, and write the key and secret files that they name."""
     tables: dict[str, dict[str, Json]] = {
         "clients": _clients(mocks),
@@ -113,7 +124,8 @@ def trust(mocks: MockServers, home: Path) -> Json:
     }
     (home / "keys/trusted/signer.jwks.json").write_bytes((mocks.keys.folder / "signer.jwks.json").read_bytes())
     signer = {"uid": secrets.token_hex(16), "keys": "signer.jwks.json", "groups": ["agents"]}
-    return {"guard": {"input_turns": _INPUT_TURNS}, "signers": {_SIGNER: signer}} | named
+    guard = {} if default_limits else {"guard": {"input_turns": _SHORT_INPUT_TURNS}}
+    return guard | {"signers": {_SIGNER: signer}} | named
 
 
 def _clients(mocks: MockServers) -> dict[str, Json]:

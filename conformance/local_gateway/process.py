@@ -50,7 +50,8 @@ def is_listening(process: subprocess.Popen[bytes], port: int) -> bool:
 class LocalGateway:
     """The local gateway is a gateway process with a new home, which `--self` starts and checks."""
 
-    def __init__(self, folder: Path, program: list[str]) -> None:
+    def __init__(self, folder: Path, program: list[str], *, default_limits: bool) -> None:
+        self._default_limits = default_limits
         self._home, self._log = folder / "home", folder / "gateway.log"
         self._program, self._command = program, [*program, "-C", str(self._home)]
         self._port, *mock_ports = (free_port() for _ in range(4))
@@ -58,7 +59,9 @@ class LocalGateway:
         self._homes, self._listeners = [self._home], [self._port]
         self._processes: list[subprocess.Popen[bytes]] = []
         self.target_file = folder / "target.toml"
-        target = config_files.target(self._port, self._grpc_port, mock_ports, self._command)
+        target = config_files.target(
+            self._port, self._grpc_port, mock_ports, self._command, default_limits=default_limits
+        )
         self.target_file.write_text(tomlkit.dumps(target))
 
     def set_up(self, mocks: MockServers, stack: ExitStack, *, strict: bool) -> None:
@@ -68,10 +71,13 @@ class LocalGateway:
         certificate = mocks.keys.ca.issue_cert("127.0.0.1")
         write_private(home / "keys/tls-key.pem", certificate.private_key_pem.bytes())
         (home / "keys/tls-chain.pem").write_bytes(certificate.cert_chain_pems[0].bytes())
-        settings = config_files.settings(self._port, self._grpc_port, mocks, strict=strict)
+        settings = config_files.settings(
+            self._port, self._grpc_port, mocks, strict=strict, default_limits=self._default_limits
+        )
         (home / "gateway.toml").write_text(tomlkit.dumps(settings))
         trust = home / "policy/trust.toml"
-        trust.write_text(f"{trust.read_text()}\n{tomlkit.dumps(config_files.trust(mocks, home))}")
+        tables = config_files.trust(mocks, home, default_limits=self._default_limits)
+        trust.write_text(f"{trust.read_text()}\n{tomlkit.dumps(tables)}")
         shutil.copy(Path(__file__).with_name("rules.cedar"), home / "policy/conformance.cedar")
         tools, untrusted = mocks.tools["tools"], mocks.tools["web"]
         self._cli("tool", "add", tools.name, tools.url, "--ask", "elicitation")

@@ -25,10 +25,12 @@ class ReplicatedGateway(LocalGateway):
     The journal is in PostgreSQL, so the commands that break the log or damage the state act there too.
     """
 
-    def __init__(self, folder: Path, program: list[str], count: int, postgres_url: str) -> None:
+    def __init__(
+        self, folder: Path, program: list[str], count: int, postgres_url: str, *, default_limits: bool
+    ) -> None:
         if not (find_nginx() and importlib.util.find_spec("psycopg")):
             raise SetupError("--replicas needs nginx, and the extra `postgres`")
-        super().__init__(folder, program)
+        super().__init__(folder, program, default_limits=default_limits)
         self._homes += [folder / f"home-{number}" for number in range(2, count + 1)]
         self._listeners = [free_port() for _ in self._homes]
         self._grpc_listeners = [free_port() for _ in self._homes]
