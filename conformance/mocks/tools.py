@@ -1,4 +1,4 @@
-"""The mock tool server speaks MCP revision 2026-07-28."""
+"""The mock tool server speaks MCP 2026-07-28, and without sessions the revisions that have a handshake."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,8 @@ from conformance.mocks.listener import MockReply, ReceivedRequest
 from conformance.mocks.prompts import MockPrompts
 from conformance.mocks.resources import RESOURCE_METHODS, MockResources
 from conformance.protocol.json_values import Json, object_at, text_at, value_at
+from conformance.protocol.mcp import CURRENT, WITH_HANDSHAKE
 
-REVISION = "2026-07-28"
 NUMBER_SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
 
@@ -34,12 +34,20 @@ class MockToolServer:
 
     def serve(self, request: ReceivedRequest) -> MockReply:
         call, uncached = request.json, {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
+        if request.method != "POST":
+            return MockReply(b"", 405, {"Allow": "POST"})
+        if text_at(call, "method").startswith("notifications/"):
+            return MockReply(b"", 202)
         response: Json
         match text_at(call, "method"):
+            case "initialize":
+                response = {"result": self._handshake(text_at(call, "params", "protocolVersion"))}
+            case "ping":
+                response = {"result": {}}
             case "server/discover":
                 capabilities: Json = {"tools": {}, "prompts": {}, "completions": {}, "resources": {"subscribe": True}}
                 offer = {"capabilities": capabilities, "instructions": self.prompts.instructions}
-                response = {"result": uncached | {"supportedVersions": [REVISION]} | offer}
+                response = {"result": uncached | {"supportedVersions": [CURRENT, *WITH_HANDSHAKE]} | offer}
             case "tools/list":
                 response = {"result": uncached | {"tools": self.definitions}}
             case "tools/call":
@@ -59,3 +67,11 @@ class MockToolServer:
             case _:
                 response = {"error": {"code": -32601, "message": "Method not found"}}
         return MockReply({"jsonrpc": "2.0", "id": value_at(call, "id")} | response)
+
+    def _handshake(self, asked: str) -> Json:
+        return {
+            "protocolVersion": asked if asked in WITH_HANDSHAKE else WITH_HANDSHAKE[0],
+            "capabilities": {"tools": {}, "prompts": {}, "completions": {}, "resources": {}},
+            "serverInfo": {"name": self.name, "version": "1"},
+            "instructions": self.prompts.instructions,
+        }

@@ -9,9 +9,10 @@ from conformance.client.agent import bearer
 from conformance.client.http import Headers, ResponseStream, build_request
 from conformance.client.response import Response
 from conformance.errors import NotRun
-from conformance.mocks.tools import REVISION, MockToolServer
+from conformance.mocks.tools import MockToolServer
 from conformance.protocol.bindings import rpc_request
 from conformance.protocol.json_values import Json, list_at, text_at
+from conformance.protocol.mcp import CURRENT
 from conformance.suite_run import SuiteRun
 from conformance.target import Role, ServerName
 
@@ -59,11 +60,11 @@ class McpClient:
         self, method: str, role: Role, headers: Headers | None, capability: str, params: Json
     ) -> httpx.Request:
         meta = {
-            f"{_META}protocolVersion": REVISION,
+            f"{_META}protocolVersion": CURRENT,
             f"{_META}clientInfo": {"name": "a2a-conformance", "version": "1"},
             f"{_META}clientCapabilities": {capability: {}} if capability else {},
         }
-        own = {"MCP-Protocol-Version": REVISION, "Mcp-Method": method, "Mcp-Name": params.get("name")}
+        own = {"MCP-Protocol-Version": CURRENT, "Mcp-Method": method, "Mcp-Name": params.get("name")}
         return self._posting(rpc_request(method, params | {"_meta": meta}), role, {**own, **(headers or {})})
 
     def call(self, tool: str, arguments: Json | None = None, server: ServerName = "tools", **more: Any) -> Response:
