@@ -114,4 +114,5 @@ class MockServers:
 
     def _serve_forbidden(self, request: ReceivedRequest) -> MockReply:
         self.forbidden_requests.append(request)
-        return MockReply(status=404)
+        # A target would retry a refused event, and its connections would then count against later checks.
+        return MockReply(status=200 if request.method == "POST" else 404)

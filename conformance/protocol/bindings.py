@@ -88,21 +88,36 @@ HTTP_WIRES = (RPC, REST, WireFormat("JSONRPC", "0.3"), WireFormat("HTTP+JSON", "
 WIRES = (*HTTP_WIRES, GRPC)
 
 
-def _webhook_in(params: Json) -> Json:
-    return {name: value for name, value in params.items() if name not in ("taskId", "tenant")}
+def _legacy_webhook(params: Json) -> Json:
+    webhook = {name: value for name, value in params.items() if name not in ("taskId", "tenant")}
+    if login := webhook.get("authentication"):
+        webhook["authentication"] = {"schemes": [login["scheme"]], "credentials": login["credentials"]}
+    return webhook
 
 
-def _legacy_configuration(params: Json) -> Json:
-    return {"blocking": not value_at(params, "configuration", "returnImmediately")}
+def _legacy_configuration(params: Json, webhook_member: str) -> Json:
+    webhook = value_at(params, "configuration", "taskPushNotificationConfig")
+    blocking = {"blocking": not value_at(params, "configuration", "returnImmediately")}
+    return blocking | ({webhook_member: _legacy_webhook(webhook)} if webhook else {})
+
+
+def _legacy_json_part(part: Json) -> Json:
+    if "url" in part:
+        return {"kind": "file", "file": {"uri": part["url"]}}
+    return part | {"kind": "text" if "text" in part else "data"}
+
+
+def _legacy_proto_part(part: Json) -> Json:
+    return {"file": {"fileWithUri": part["url"]}} if "url" in part else part
 
 
 def _as_legacy_json(operation: str, params: Json) -> Json:
     if message := params.get("message"):
-        parts = [part | {"kind": "text" if "text" in part else "data"} for part in message["parts"]]
+        parts = [*map(_legacy_json_part, message["parts"])]
         message = message | {"kind": "message", "role": "user", "parts": parts}
-        return {"message": message, "configuration": _legacy_configuration(params)}
+        return {"message": message, "configuration": _legacy_configuration(params, "pushNotificationConfig")}
     if operation == CREATE_CONFIG:
-        return {"taskId": params["taskId"], "pushNotificationConfig": _webhook_in(params)}
+        return {"taskId": params["taskId"], "pushNotificationConfig": _legacy_webhook(params)}
     if "taskId" in params:
         return {"id": params["taskId"]} | ({"pushNotificationConfigId": params["id"]} if "id" in params else {})
     return params
@@ -111,13 +126,14 @@ def _as_legacy_json(operation: str, params: Json) -> Json:
 def _as_legacy_proto(operation: str, params: Json, rest: Json) -> Json:
     if message := params.get("message"):
         kept = {name: value for name, value in message.items() if name not in ("parts", "referenceTaskIds")}
-        return {"message": kept | {"content": message["parts"]}, "configuration": _legacy_configuration(params)}
+        message = kept | {"content": [*map(_legacy_proto_part, message["parts"])]}
+        return {"message": message, "configuration": _legacy_configuration(params, "pushNotification")}
     if operation == CREATE_CONFIG:
         # This is the Python SDK's form. In the proto, the body is only `config`.
         parent = f"tasks/{params['taskId']}"
         config = {
             "name": f"{parent}/pushNotificationConfigs/{params['id']}",
-            "pushNotificationConfig": _webhook_in(params),
+            "pushNotificationConfig": _legacy_webhook(params),
         }
         return {"parent": parent, "configId": params["id"], "config": config}
     return rest

@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 
 import httpx
@@ -11,7 +11,7 @@ import httpx
 from conformance.client.http import Headers, build_request, origin_of
 from conformance.client.response import Response
 from conformance.errors import CheckFailed, NotRun
-from conformance.markers import unique
+from conformance.markers import FOREIGN_HOST, unique
 from conformance.protocol.jose import s256, without_none
 from conformance.protocol.json_values import Json, text_at
 from conformance.suite_run import SuiteRun
@@ -89,6 +89,7 @@ class CodeFlow:
         self.verifier = run.secrets.keep(secrets.token_urlsafe(48))
         self.location = ""
         """The URL that the last response redirects to, if any."""
+        self._callback = self.settings.redirect_uri
 
     def parameters(self, **changes: str | None) -> Json:
         """Return the parameters of a valid authorization request, with these changes. None removes a parameter."""
@@ -114,6 +115,7 @@ class CodeFlow:
     def begin(self, **changes: str | None) -> Response:
         """Send an authorization request."""
         url = self._run.oauth.endpoint("authorization")
+        self._callback = changes.get("redirect_uri") or self.settings.redirect_uri
         return self.visit(f"{url}{'&' if '?' in url else '?'}{urlencode(self.parameters(**changes))}")
 
     @property
@@ -126,8 +128,17 @@ class CodeFlow:
 
     @property
     def exit_url(self) -> str:
-        """The URL that the browser is being redirected to, or an empty string if that URL is the target's."""
-        return "" if origin_of(self.location) in self._run.http.origins else self.location
+        """The URL that the browser is being redirected to if it is a callback, and otherwise an empty string.
+
+        Any other URL is a step of the sign-in, which the browser takes only if the target file allows its origin.
+        """
+        callbacks, origin = (self._callback, self.settings.redirect_uri), origin_of(self.location)
+        if not self.location or self.location.startswith(callbacks):
+            return self.location
+        if self.is_at_provider or origin in self._run.http.origins:
+            return ""
+        is_made_up = origin.endswith(FOREIGN_HOST) or not origin.startswith("http")
+        return self.location if is_made_up or origin in map(origin_of, callbacks) else ""
 
     def follow(self, *, until: str = "the end") -> Response:
         """Follow redirects, sign in and consent. Pass "provider" or "consent" as `until` to stop at that step."""
@@ -160,8 +171,18 @@ class CodeFlow:
         self.begin()
         self.follow(until="provider")
         if not self.is_at_provider:
-            raise CheckFailed(f"the sign-in does not lead to the suite's issuer, but ends with {self.last.summary}")
+            if self.code:
+                raise NotRun("the target gives a code without the suite's issuer: let people sign in through that")
+            self.give_up(f"the sign-in does not lead to the suite's issuer, but ends with {self.last.summary}")
         return query_of(self.location)
+
+    def give_up(self, problem: str) -> NoReturn:
+        """End the check, because a good request has not led on. A page that waits for a person is no failure."""
+        if self.last.status == httpx.codes.OK:
+            page = str(self.last.request.url).partition("?")[0]
+            fix = "name the link to the suite's issuer in `links` under [browser], or the button in `allow_button`"
+            raise NotRun(f"the sign-in stops at the page {page}: {fix}")
+        raise CheckFailed(problem)
 
     @property
     def code(self) -> str:
@@ -169,9 +190,10 @@ class CodeFlow:
 
     def finish(self, what: str = "a good request for authorization") -> str:
         """Follow the flow to its end, and return the code. The check fails if the app's callback gets no code."""
-        self._run.accepted(self.follow(), what, 302, 303, 307)
+        if self.follow().status != httpx.codes.OK:
+            self._run.accepted(self.last, what, 302, 303, 307)
         if not (self.code and self.exit_url.startswith(self.settings.redirect_uri)):
-            raise CheckFailed(f"{what} must bring a code to the app's callback, and does not")
+            self.give_up(f"{what} must bring a code to the app's callback, and does not")
         return self.code
 
     def new_code(self) -> str:

@@ -1,17 +1,21 @@
 """The push subscription plays both ends of a push config: the caller that creates it and the agent that posts."""
 
+import httpx
+
 from conformance.client.agent import bearer
 from conformance.client.http import build_request
 from conformance.client.response import Response
-from conformance.errors import CheckFailed
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun
 from conformance.markers import unique
 from conformance.mocks.agent import WORKING, agent_message, status_update
 from conformance.mocks.listener import ReceivedRequest
 from conformance.protocol.bindings import CREATE_CONFIG
-from conformance.protocol.json_values import Json, text_at
+from conformance.protocol.json_values import Json, text_at, value_at
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
 
 TOKEN_HEADER = "X-A2A-Notification-Token"  # noqa: S105
+_NOT_SUPPORTED = (-32003, -32004, -32601)
+"""The JSON-RPC codes of PushNotificationNotSupported, UnsupportedOperation and MethodNotFound."""
 
 
 class PushSubscription:
@@ -33,6 +37,26 @@ class PushSubscription:
         return next(iter(self.agent.mock.push_configs.get(self.upstream_task["id"], {}).values()), {})
 
     @property
+    def is_handed_on(self) -> bool:
+        """Whether the agent was given the caller's own URL, so that the target takes no part in delivery."""
+        return self.upstream_config.get("url") == self.url
+
+    def require_created(self) -> None:
+        """End the check if the target turns down the allowed webhook, since to refuse a webhook is safe."""
+        created = self.created
+        if value_at(created.error, "code") in _NOT_SUPPORTED or created.status == httpx.codes.NOT_IMPLEMENTED:
+            raise FeatureAbsent(f"the target takes no push configs: {created.summary}")
+        if not created.ok and 0 < created.status < httpx.codes.INTERNAL_SERVER_ERROR:
+            hooks = self._run.mocks.hook_url
+            raise NotRun(f"the target refuses the suite's webhook ({created.summary}): allow those below {hooks}")
+
+    def require_relayed(self) -> None:
+        """End the check unless the target has taken the config, and delivers its events itself."""
+        self.require_created()
+        if self.is_handed_on:
+            raise FeatureAbsent("the target delivers no events: it hands the webhook to the agent")
+
+    @property
     def upstream_headers(self) -> dict[str, str]:
         """The headers that authenticate an event with the credentials that the mock agent received."""
         token = self._run.secrets.keep(text_at(self.upstream_config, "token"))
@@ -41,6 +65,7 @@ class PushSubscription:
 
     def post(self, text: str, headers: dict[str, str] | None = None, task: Json | None = None) -> Response:
         """Post an event as the mock agent, by default with the right credentials and for the right task."""
+        self.require_relayed()
         if not (url := text_at(self.upstream_config, "url")):
             raise CheckFailed(f"the push config never reached the agent: {self.created.summary}")
         task = task or self.upstream_task
@@ -58,6 +83,7 @@ class PushSubscription:
 
     def expect_delivery(self) -> ReceivedRequest:
         """Expect an event to reach the webhook, and return the delivery."""
+        self.require_relayed()
         self._run.accepted(self.created, "a push config for the allowed webhook")
         self._run.accepted(self.post(marker := unique()), "the agent's event")
         if delivery := self.delivery_of(marker):
