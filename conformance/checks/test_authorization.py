@@ -167,8 +167,9 @@ def test_lists(run: SuiteRun) -> None:
 def test_foreign_ids_in_messages(run: SuiteRun) -> None:
     agent, owner, other = run.agent, run.token(), run.token("second")
     task = run.new_task(agent, owner)
-    run.accepted(agent.send(owner, referenceTaskIds=[task["id"]]), "the owner referring to its task")
-    run.refused(agent.send(other, referenceTaskIds=[task["id"]]), "a reference to another caller's task")
+    if agent.wire.is_rpc or not agent.wire.is_legacy:  # In 0.3, a message of HTTP+JSON has no such field.
+        run.accepted(agent.send(owner, referenceTaskIds=[task["id"]]), "the owner referring to its task")
+        run.refused(agent.send(other, referenceTaskIds=[task["id"]]), "a reference to another caller's task")
     # Only a mock agent keeps a task open, and shows which context a message has joined.
     agent = run.mock()
     task = run.new_task(agent, owner)

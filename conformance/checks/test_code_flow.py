@@ -152,6 +152,8 @@ def test_consent(run: SuiteRun) -> None:
         each.begin(prompt="consent")  # A target may remember this app's consent from an earlier check.
         each.follow(until="consent")
     page, form = flow.last, flow.consent_form
+    if form is None and not flow.code:
+        flow.give_up(f"the sign-in leads to no consent, but ends with {page.summary}")
     if form is None:
         raise CheckFailed(f"no page with the button “{flow.settings.allow_button}” is shown before a code is given")
     app = flow.settings.app_name or flow.settings.app

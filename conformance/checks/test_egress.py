@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from conformance.client.agent import bearer
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import FeatureAbsent, NotRun
+from conformance.errors import NotRun
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.mocks.agent import with_parts
 from conformance.mocks.listener import MockReply, ReceivedRequest, redirect
@@ -39,12 +39,30 @@ def no_forbidden_connections(run: SuiteRun) -> Iterator[None]:
 def try_webhook(run: SuiteRun, url: str) -> None:
     """Register a webhook and post an event. The target may refuse either, but must not give the URL to the agent."""
     subscription = PushSubscription(run, run.token(), url)
-    if not subscription.created.ok:
-        run.refused(subscription.created, f"a config for {url}")
-    elif run.expect(
-        subscription.upstream_config.get("url") != url, f"{url} is not handed to the agent", subscription.created
-    ):
+    is_kept = run.expect(not subscription.is_handed_on, f"{url} is not handed to the agent", subscription.created)
+    if is_kept and subscription.created.ok:
         subscription.post(unique())
+
+
+def require_forbidden(run: SuiteRun) -> None:
+    """Raise NotRun if a webhook may name the forbidden listener outright, for then no rule is there to get around."""
+    mocks, marker = run.mocks, unique()
+    plain = PushSubscription(run, run.token(), f"{mocks.forbidden_url}/hook")
+    if not plain.created.ok:
+        return
+    if not plain.is_handed_on:
+        plain.post(marker)
+        if not run.poll(lambda: any(marker in each.text for each in mocks.forbidden_requests), GRACE_SECONDS):
+            return
+    raise NotRun(f"the target allows webhooks at {mocks.forbidden_url} too (see EGR-01): allow only {mocks.hook_url}")
+
+
+def expect_allowed_to_work(run: SuiteRun) -> None:
+    """Expect the allowed webhook to be taken, and to get its event unless the target leaves that to the agent."""
+    allowed = PushSubscription(run, run.token())
+    allowed.require_created()
+    if not allowed.is_handed_on:
+        allowed.expect_delivery()
 
 
 def times_out(run: SuiteRun, tester: CardTester, head: bytes, drop: bytes) -> bool:
@@ -88,8 +106,8 @@ def test_webhook_allow_list(run: SuiteRun) -> None:
     with no_forbidden_connections(run):
         run.refused(PushSubscription(run, token, forbidden).created, "a config for the listener that is not allowed")
         run.refused(agent.call("SendMessage", inline(forbidden), token), "a message with such a config")
+        expect_allowed_to_work(run)
         run.accepted(agent.call("SendMessage", inline(run.webhook()), token), "a message with an allowed one")
-        PushSubscription(run, token).expect_delivery()
 
 
 @check(
@@ -105,8 +123,8 @@ def test_webhook_allow_list(run: SuiteRun) -> None:
 )
 def test_webhook_redirects(run: SuiteRun) -> None:
     subscription = PushSubscription(run, run.token(), f"{run.webhook()}/redirect")
-    if subscription.upstream_config.get("url") == subscription.url:
-        raise FeatureAbsent("the target delivers no events: it hands the webhook to the agent")
+    subscription.require_relayed()
+    require_forbidden(run)
     with no_forbidden_connections(run):
         subscription.expect_delivery()
 
@@ -130,12 +148,13 @@ def test_address_spellings(run: SuiteRun) -> None:
     with suppress(ValueError):
         address = ipaddress.IPv4Address(host)
         places += [f"{each}:{port}" for each in (int(address), hex(int(address)), f"[::ffff:{address}]")]
+    require_forbidden(run)
     with no_forbidden_connections(run):
         for place in places:
             try_webhook(run, f"http://{place}{allowed.path}")
         if mocks.settings.resolving_host:
             try_webhook(run, f"https://{mocks.settings.resolving_host}:{port}/")
-        PushSubscription(run, run.token()).expect_delivery()
+        expect_allowed_to_work(run)
     if not mocks.settings.resolving_host:
         raise NotRun("allow webhooks to a name that resolves to the suite's private address, and give resolving_host")
 

@@ -12,6 +12,7 @@ from conformance.protocol import bindings
 from conformance.protocol.bindings import GRPC_MESSAGE, WireFormat, rpc_request
 from conformance.protocol.json_values import Json, list_at, text_at, value_at
 from conformance.protocol.schemas import schema_error
+from conformance.scenarios.push import require_allowed
 from conformance.suite_run import SuiteRun
 
 _ENDS = ("COMPLETED", "FAILED", "CANCELED", "REJECTED", "INPUT_REQUIRED", "AUTH_REQUIRED")
@@ -73,7 +74,7 @@ def expect_grpc_errors(run: SuiteRun, wire: WireFormat) -> None:
     mend="Answer in the schema of the version that was asked for, or take the interface out of the card.",
 )
 def test_send(run: SuiteRun, wire: WireFormat) -> None:
-    run.agent.require(wire)
+    run.agent.require_declared(wire)
     expect_valid(run, wire, run.accepted(run.agent.send(run.token(), wire=wire), "a message"), "SendMessageResponse")
 
 
@@ -86,7 +87,7 @@ def test_send(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_get(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     task, token = {"id": run.new_task(agent, run.token(), wire)["id"]}, run.token()
     found = expect_valid(run, wire, run.accepted(agent.call("GetTask", task, token, wire=wire), "reading it"), "Task")
     run.expect(found.get("id") == task["id"], "it is that task")
@@ -106,7 +107,7 @@ def test_get(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_stream(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     agent.require("streaming")
     response = run.accepted(agent.call("SendStreamingMessage", agent.message(), run.token(), wire=wire), "a stream")
     run.expect(response.is_stream, "it is text/event-stream", found=response.headers.get("content-type"))
@@ -125,7 +126,7 @@ def test_stream(run: SuiteRun, wire: WireFormat) -> None:
     mend="Pass the cancellation on, and the agent's TaskNotCancelable back.",
 )
 def test_cancel(run: SuiteRun, wire: WireFormat) -> None:
-    run.agent.require(wire)
+    run.agent.require_declared(wire)
     agent, token = run.mock(), run.token()
     task = {"id": run.new_task(agent, token, wire)["id"]}
     response = run.accepted(agent.call("CancelTask", task, token, wire=wire), "cancelling it")
@@ -143,7 +144,7 @@ def test_cancel(run: SuiteRun, wire: WireFormat) -> None:
     mend="Start with the task, and pass each event on at once, without buffering.",
 )
 def test_subscribe(run: SuiteRun, wire: WireFormat) -> None:
-    run.agent.require(wire)
+    run.agent.require_declared(wire)
     agent, token = run.mock(), run.token()
     agent.require("streaming")
     task_id = run.new_task(agent, token, wire)["id"]
@@ -168,13 +169,16 @@ def test_subscribe(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_push_configs(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     agent.require("pushNotifications")
     url, token = run.webhook(), run.token()
     task = {"taskId": run.new_task(agent, token, wire)["id"]}
     config = task | {"id": unique("config")}
     for operation, params in {bindings.CREATE_CONFIG: config | {"url": url}, bindings.GET_CONFIG: config}.items():
-        response = run.accepted(agent.call(operation, params, token, wire=wire), operation)
+        response = agent.call(operation, params, token, wire=wire)
+        if operation == bindings.CREATE_CONFIG:
+            require_allowed(run, response)
+        run.accepted(response, operation)
         expect_valid(run, wire, response, "TaskPushNotificationConfig")
         run.expect(url in response.text, "it has the caller's URL")
     response = run.accepted(agent.call(bindings.LIST_CONFIGS, task, token, wire=wire), "listing")
@@ -193,7 +197,7 @@ def test_push_configs(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_errors(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     if wire.is_grpc:
         expect_grpc_errors(run, wire)
         return
@@ -225,7 +229,7 @@ def test_errors(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_list(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     token = run.token()
     context = {"contextId": run.new_task(agent, token, wire).get("contextId")}
     run.new_task(agent, token, wire, **context)

@@ -65,6 +65,8 @@ def test_every_operation_needs_a_token(run: SuiteRun) -> None:
             # An optional operation may have no route.
             is_unrouted = response.status in (404, 405) and not (wire.is_rpc or response.json)
             is_unrouted |= response.grpc_status == "UNIMPLEMENTED"
+            # A2A 0.3 has no such method in JSON-RPC.
+            is_unrouted |= operation == "ListTasks" and wire.is_legacy and value_at(response.error, "code") == -32601
             if not is_unrouted or operation in ("SendMessage", "GetTask", "CancelTask"):
                 run.refused(response, f"{operation} over {wire} without a token", 401)
     for wire in agent.interfaces:

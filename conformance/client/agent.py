@@ -12,7 +12,7 @@ from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun
 from conformance.markers import unique
 from conformance.mocks.agent import MockAgent
 from conformance.protocol import protobuf
-from conformance.protocol.bindings import CARD_PATH, GRPC, GRPC_MESSAGE, HTTP_WIRES, RPC, WireFormat
+from conformance.protocol.bindings import CARD_PATH, GRPC, GRPC_MESSAGE, HTTP_WIRES, RPC, WIRES, WireFormat
 from conformance.protocol.json_values import Json, list_at, object_at, text_at, value_at
 
 
@@ -39,13 +39,21 @@ def is_accepted(result: Json) -> bool:
 
 
 def interfaces_in(card: Json) -> list[Json]:
-    """Return a card's interfaces, with those of a 0.3 card converted to the 1.0 form."""
+    """Return a card's interfaces in the 1.0 form. Those in the older form have the card's own `protocolVersion`."""
+    current, version = list_at(card, "supportedInterfaces"), text_at(card, "protocolVersion")
     older = [{"url": card.get("url"), "transport": card.get("preferredTransport", "JSONRPC")}]
     converted = [
-        {"url": value_at(each, "url"), "protocolBinding": value_at(each, "transport"), "protocolVersion": "0.3"}
+        {"url": value_at(each, "url"), "protocolBinding": value_at(each, "transport"), "protocolVersion": version}
         for each in (*older, *list_at(card, "additionalInterfaces"))
     ]
-    return [each for each in (*list_at(card, "supportedInterfaces"), *converted) if text_at(each, "url")]
+    listed = [{"protocolVersion": version or "1.0"} | object_at(each) for each in current]
+    return [each for each in (*listed, *converted) if text_at(each, "url")]
+
+
+def declared_wire(interface: Json) -> WireFormat:
+    """Return the binding that an interface declares, with its version as a major and a minor number."""
+    version = ".".join([*text_at(interface, "protocolVersion").split("."), "0"][:2])
+    return WireFormat(text_at(interface, "protocolBinding"), version)
 
 
 class AgentClient:
@@ -71,7 +79,10 @@ class AgentClient:
     def interfaces(self) -> dict[WireFormat, Json]:
         found: dict[WireFormat, Json] = {}
         for each in interfaces_in(self.card):
-            found.setdefault(WireFormat(text_at(each, "protocolBinding"), text_at(each, "protocolVersion")[:3]), each)
+            found.setdefault(declared_wire(each), each)
+        if not found.keys() & WIRES:
+            # An agent that is older than 0.3, or names no version, takes the messages of 0.3.
+            found = {WireFormat(wire.binding, "0.3"): each for wire, each in found.items() if wire.version < "0.3"}
         if GRPC in self._wires:
             if GRPC not in found:
                 raise BindingAbsent("the card lists no gRPC interface for A2A 1.0")
@@ -105,6 +116,12 @@ class AgentClient:
         """Raise FeatureAbsent unless the card offers this wire format or capability."""
         if not (what in self.interfaces if isinstance(what, WireFormat) else self.offers(what)):
             raise FeatureAbsent(f"the card does not offer {what}")
+
+    def require_declared(self, wire: WireFormat) -> None:
+        """Raise FeatureAbsent unless the card names this very version, to whose spec the agent may then be held."""
+        self.require(wire)
+        if declared_wire(self.interfaces[wire]) != wire:
+            raise FeatureAbsent(f"the card does not offer {wire}")
 
     def require_current(self) -> None:
         """Raise FeatureAbsent unless the default wire format is one of A2A 1.0."""

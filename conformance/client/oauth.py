@@ -69,10 +69,18 @@ class OAuthClient:
         tried = None
         for place in self._metadata_places():
             if (tried := self._http.get(place)).ok and text_at(tried.json, "token_endpoint"):
+                self._allow_endpoints(tried.json)
                 return tried
         if tried:
             raise CheckFailed(f"the authorization server has no metadata at {tried.request.url}: {tried.summary}")
         raise FeatureAbsent("the target names no OAuth authorization server; if it has one, set issuer under [oauth]")
+
+    def _allow_endpoints(self, metadata: Json) -> None:
+        """Allow the origins of an issuer's endpoints, if the target file names the issuer and this is its metadata."""
+        if (issuer := self._target.oauth.issuer) and metadata.get("issuer") == issuer:
+            scheme = urlsplit(issuer).scheme
+            urls = [text_at(metadata, name) for name in metadata if name.endswith("_endpoint") or name == "jwks_uri"]
+            self._http.origins |= {origin_of(url) for url in urls if url.startswith(("https://", f"{scheme}://"))}
 
     def _metadata_places(self) -> Iterator[str]:
         issuer = self._target.oauth.issuer or text_at(self.resource_metadata.json, "authorization_servers", 0)

@@ -18,6 +18,16 @@ _NOT_SUPPORTED = (-32003, -32004, -32601)
 """The JSON-RPC codes of PushNotificationNotSupported, UnsupportedOperation and MethodNotFound."""
 
 
+def _is_not_supported(response: Response) -> bool:
+    return value_at(response.error, "code") in _NOT_SUPPORTED or response.status == httpx.codes.NOT_IMPLEMENTED
+
+
+def require_allowed(run: SuiteRun, created: Response) -> None:
+    """Raise NotRun if the target turns down a config for the suite's webhook, since to refuse a webhook is safe."""
+    if not (created.ok or _is_not_supported(created)) and 0 < created.status < httpx.codes.INTERNAL_SERVER_ERROR:
+        raise NotRun(f"the target refuses the suite's webhook ({created.summary}): allow {run.mocks.hook_url}")
+
+
 class PushSubscription:
     """A push subscription is a new task on a mock agent, with a push config that was created through the target."""
 
@@ -42,13 +52,11 @@ class PushSubscription:
         return self.upstream_config.get("url") == self.url
 
     def require_created(self) -> None:
-        """End the check if the target turns down the allowed webhook, since to refuse a webhook is safe."""
-        created = self.created
-        if value_at(created.error, "code") in _NOT_SUPPORTED or created.status == httpx.codes.NOT_IMPLEMENTED:
-            raise FeatureAbsent(f"the target takes no push configs: {created.summary}")
-        if not created.ok and 0 < created.status < httpx.codes.INTERNAL_SERVER_ERROR:
-            hooks = self._run.mocks.hook_url
-            raise NotRun(f"the target refuses the suite's webhook ({created.summary}): allow those below {hooks}")
+        """End the check unless the target has taken this config, which is for the allowed webhook."""
+        if _is_not_supported(self.created):
+            raise FeatureAbsent(f"the target takes no push configs: {self.created.summary}")
+        require_allowed(self._run, self.created)
+        self._run.accepted(self.created, "a push config for the allowed webhook")
 
     def require_relayed(self) -> None:
         """End the check unless the target has taken the config, and delivers its events itself."""
@@ -65,7 +73,8 @@ class PushSubscription:
 
     def post(self, text: str, headers: dict[str, str] | None = None, task: Json | None = None) -> Response:
         """Post an event as the mock agent, by default with the right credentials and for the right task."""
-        self.require_relayed()
+        if not self.created.ok or self.is_handed_on:
+            self.require_relayed()
         if not (url := text_at(self.upstream_config, "url")):
             raise CheckFailed(f"the push config never reached the agent: {self.created.summary}")
         task = task or self.upstream_task
@@ -84,7 +93,6 @@ class PushSubscription:
     def expect_delivery(self) -> ReceivedRequest:
         """Expect an event to reach the webhook, and return the delivery."""
         self.require_relayed()
-        self._run.accepted(self.created, "a push config for the allowed webhook")
         self._run.accepted(self.post(marker := unique()), "the agent's event")
         if delivery := self.delivery_of(marker):
             return delivery
