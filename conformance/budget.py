@@ -1,5 +1,6 @@
 """The budget bounds the time and the requests that a run may cost its user and its target."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from conformance.errors import NotRun
@@ -25,6 +26,16 @@ class Budget:
     check_requests: int = CHECK_REQUESTS
     run_seconds: int = RUN_SECONDS
     run_requests: int = RUN_REQUESTS
+
+    def describe(self, waits: Sequence[float]) -> str:
+        """Say what the run may cost, and how long it will wait. `waits` has the time of each check that waits."""
+        run = f"{duration(self.run_seconds)} and {self.run_requests:,} requests for the run"
+        lines = [f"Budget: {duration(self.check_seconds)} and {self.check_requests:,} requests for a check, {run}."]
+        if longest := max((each for each in waits if each <= self.check_seconds), default=0):
+            lines.append(f"The checks that wait run last and together, for about {duration(longest)}.")
+        if slow := [each for each in waits if self.check_seconds < each <= SLOW_CHECK_SECONDS]:
+            lines.append(f"--slow would run {len(slow)} more, and wait for about {duration(max(slow))}.")
+        return "\n".join(lines)
 
     def require_seconds(self, seconds: float, what: str, otherwise: str = "") -> None:
         """Raise NotRun if a check may not wait this long. `otherwise` is a way to avoid the wait."""

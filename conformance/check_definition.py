@@ -55,13 +55,15 @@ class Check:
     needs: tuple[str, ...]
     profile: str
     mend: str
-    body: Callable[..., None] = field(repr=False, compare=False)
+    body: Callable[..., Any] = field(repr=False, compare=False)
     severity: Severity = "low"
     level: Level = "advice"
     gain: str = ""
     """What an attacker gains if the check fails, in one sentence."""
     status_level: Level = "advice"
     """The level of a refusal that has the wrong status."""
+    waits_for: str = ""
+    """The stated time that the check waits out, if any. Its function is then a generator of pauses."""
 
     @property
     def area(self) -> str:

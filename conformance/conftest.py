@@ -86,20 +86,23 @@ def pytest_configure(config: pytest.Config) -> None:
             path.write_bytes(b"")
 
 
+def _check_of(item: Any) -> Check | None:
+    entry = getattr(item, "callspec", None) and item.callspec.params.get("entry")
+    return entry if isinstance(entry, Check) else None
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Keep the checks that `--only` selects, and sort them by area and id."""
-
-    def check_of(item: Any) -> Check | None:
-        entry = getattr(item, "callspec", None) and item.callspec.params.get("entry")
-        return entry if isinstance(entry, Check) else None
 
     wanted = [each.upper() for text in config.option.only for each in text.replace(",", " ").split()]
     known = {name for each in all_checks() for name in (each.id, each.id[:3])}
     if unknown := [each for each in wanted if each not in known]:
         raise pytest.UsageError(f"--only: there is no check or area {printable(unknown[0])}")
-    ranked = sorted(((entry, item) for item in items if (entry := check_of(item))), key=lambda pair: pair[0].rank)
+    ranked = sorted(((entry, item) for item in items if (entry := _check_of(item))), key=lambda pair: pair[0].rank)
+    # The checks that wait come last, because a crash that another check causes would pass for an expiry.
+    ranked.sort(key=lambda pair: bool(pair[0].waits_for))
     chosen = [item for entry, item in ranked if not wanted or entry.id in wanted or entry.id[:3] in wanted]
-    items[:] = chosen + [item for item in items if not check_of(item)]
+    items[:] = chosen + [item for item in items if not _check_of(item)]
 
 
 @pytest.fixture(scope="session")
@@ -130,8 +133,11 @@ def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
         report = Report(run.target.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
         report.stated = run.target.stated.model_dump(exclude_none=True)
         request.config.stash[_REPORT] = report
+        waiting = [entry for item in request.session.items if (entry := _check_of(item)) and entry.waits_for]
+        if progress:
+            progress.announce(run.budget.describe([report.stated.get(each.waits_for, 0) for each in waiting]))
         show = progress.show if progress else lambda _: None
-        yield (runner := CheckRunner(run, report, accepted, show, runs_strict_checks=runs_all))
+        yield (runner := CheckRunner(run, report, accepted, show, runs_strict_checks=runs_all, waiting=waiting))
         runner.fail_late_arrivals()
 
 
@@ -143,6 +149,7 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
         return
     if report.blocking:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    report.results.sort(key=lambda result: result.check.rank)
     report.left_out = len(all_checks()) - len(report.results)
     for name, write in _WRITERS.items():
         if path := config.getoption(name):

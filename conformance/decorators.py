@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pytest
 
@@ -10,6 +11,7 @@ from conformance.check_definition import Check, Level, Severity
 from conformance.protocol.bindings import GRPC, WIRES, WireFormat
 from conformance.runner import CheckRunner
 from conformance.suite_run import SuiteRun
+from conformance.waiting import Pauses
 
 NEEDS = {"C": "clients", "I": "issuer", "M": "mocks", "B": "browser", "O": "operator"}
 OWN_RULE = "this suite's rule"
@@ -31,18 +33,22 @@ def check(
     status_level: Level = "advice",
     strict: bool = False,
     over_grpc: str = "",
-) -> Callable[[Callable[[SuiteRun], None]], Callable[..., None]]:
+    waits_for: str = "",
+) -> Callable[[Callable[[SuiteRun], Pauses[None] | None]], Callable[..., None]]:
     """Register a function as a check, and turn it into a pytest test.
 
     `level` and `severity` are those of the check's strongest assertion, and a weaker assertion states its own.
     `needs` has a letter from NEEDS for each thing that the target file must supply. `mend` is the advice that a report
     gives when the check fails. `over_grpc` is the id of a second check, which runs the same function over gRPC.
+    `waits_for` names a time under [stated] that the function waits out by yielding. Such checks run last and together.
     """
     profile = "strict" if strict else "baseline"
 
-    def register(body: Callable[[SuiteRun], None]) -> Callable[..., None]:
+    def register(body: Callable[[SuiteRun], Any]) -> Callable[..., None]:
         grades = severity, level, gain, status_level
-        first = Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body, *grades)
+        first = Check(
+            check_id, title, clause, tenets, _need_names(needs), profile, mend, body, *grades, waits_for=waits_for
+        )
         second = replace(first, id=over_grpc, title=f"{check_id} over gRPC: {title}", body=partial(_over, GRPC, body))
         return _as_test([first, second] if over_grpc else [first])
 

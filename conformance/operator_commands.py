@@ -14,7 +14,7 @@ from conformance.target import Command, Permission, Target
 Action = Callable[[Mapping[str, str]], str]
 
 _COMMAND_SECONDS = 120
-_READS: set[Command] = {"audit", "logs", "files", "checkpoint", "prove"}
+_READS: set[Command] = {"audit", "logs", "files", "checkpoint", "prove", "refresh_card"}
 _STOPS: set[Command] = {"kill", "start", "break_log", "mend_log", "damage_state", "mend_state"}
 # Some values come from the target, and must not become an option, a path or shell syntax.
 _PLAIN_ID = re.compile(r"\w[\w.:@=+-]{0,199}", re.ASCII)

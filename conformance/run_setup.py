@@ -61,12 +61,13 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
         gateway.set_up(mocks, stack, strict=strict)
     roots = read_pem(target.ca_file, "CERTIFICATE").encode() if target.ca_file else None
     http = HttpClient(target.named_urls, partial(_client_tls, target), mocks.calls if mocks else [], roots)
+    http.most_sent = options.budget.check_requests
     stack.callback(http.close)
     if gateway and mocks:
         gateway.require_gateway_token(mocks, http.get(f"{origin_of(target.url)}/.well-known/jwks.json").json)
     folder = file.absolute().parent if file else Path()
     operator = OperatorCommands(target, folder, gateway.actions if gateway else {}, interrupts)
-    run = SuiteRun(target, http, mocks, operator, secrets, strict=strict)
+    run = SuiteRun(target, http, mocks, operator, secrets, options.budget, strict=strict)
     run.oauth.read_credentials()
     return run
 

@@ -1,8 +1,8 @@
-"""The check runner runs one check at a time, and decides each outcome from the check's observations."""
+"""The check runner runs the checks, and decides each outcome from the check's observations."""
 
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from conformance.check_definition import LEVELS, SEVERITIES, Check
 from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.results import CheckResult, Outcome, Report, ReportStep
 from conformance.suite_run import SuiteRun
+from conformance.waiting import Pauses, take_turns
 
 _EXCHANGE_CHARACTERS = 2500
 _REASON_CHARACTERS = 400
@@ -23,7 +24,8 @@ _CHECKS_OF_AUTHENTICATION = ("NET-03", "NET-04", "NET-05", "TOK", "AZN")
 class CheckRunner:
     """The check runner runs checks and adds their redacted results to the report.
 
-    `accepted` maps the id of each accepted failure to the reason for accepting it.
+    `accepted` maps the id of each accepted failure to the reason for accepting it. `waiting` has the selected
+    checks that wait, which all run when the first of them is asked for.
     """
 
     def __init__(
@@ -34,16 +36,28 @@ class CheckRunner:
         on_result: Callable[[CheckResult], None],
         *,
         runs_strict_checks: bool,
+        waiting: Sequence[Check] = (),
     ) -> None:
         self._run, self._report, self._accepted, self._on_result = run, report, accepted, on_result
         self._runs_strict_checks = runs_strict_checks
         self._watched: dict[int, list[Observation]] = {}
+        self._waiting, self._began = waiting, time.monotonic()
+        self._ended: dict[str, CheckResult] = {}
 
     def run_check(self, check: Check) -> CheckResult:
         """Run a check, add its result to the report, and return the result."""
+        if check.id not in self._ended:
+            checks = self._waiting if check in self._waiting else [check]
+            self._run.shares_mocks = len(checks) > 1
+            take_turns(map(self._run_to_result, checks))
+            if self._run.target.mocks and self._run.shares_mocks:
+                self._run.mocks.reset()
+        return self._ended.pop(check.id)
+
+    def _run_to_result(self, check: Check) -> Pauses[None]:
         run, began = self._run, time.monotonic()
         run.observations, run.http.sent = [], 0
-        outcome, reason = self._attempt(check)
+        outcome, reason = yield from self._attempt(check)
         if run.operator.interrupts.interrupted:  # An error during the clean-up has replaced the KeyboardInterrupt.
             raise KeyboardInterrupt(f"{check.id} may have left the target changed: {self._redacted_line(reason)}")
         self._look_for_late_arrivals(run.observations)
@@ -58,7 +72,17 @@ class CheckRunner:
             self._watched[len(self._report.results)] = [each for each in run.observations if each.must_not_arrive]
         self._report.results.append(result)
         self._on_result(result)
-        return result
+        self._ended[check.id] = result
+
+    def _call(self, check: Check) -> Pauses[None]:
+        """Call the check's function. Other checks run in its pauses, so its observations and count are put back."""
+        run = self._run
+        run.budget.require_room(time.monotonic() - self._began, sum(each.requests for each in self._report.results))
+        pauses = check.body(run)
+        for pause in pauses if check.waits_for else ():
+            own = run.observations, run.http.sent
+            yield pause
+            run.observations, run.http.sent = own
 
     def fail_late_arrivals(self) -> None:
         """At the end of the run, fail each check whose refused call reached a mock after the check had ended."""
@@ -100,14 +124,14 @@ class CheckRunner:
                 return "the target serves callers that have no credential, so mend that first: "
         return ""
 
-    def _attempt(self, check: Check) -> tuple[Outcome, str]:
+    def _attempt(self, check: Check) -> Pauses[tuple[Outcome, str]]:
         """Call the check's function, and map the way that it ended to an outcome and a reason."""
         if check.profile == "strict" and not self._runs_strict_checks:
             return "not_run", "it is in the strict profile: pass --profile strict"
         try:
             if self._run.unreadable_card:
                 return "fail", self._run.unreadable_card
-            check.body(self._run)
+            yield from self._call(check)
             self._run.expect_alive()
         except CheckFailed as error:
             return "fail", str(error)
@@ -124,7 +148,7 @@ class CheckRunner:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             return "error", f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {error}"
         finally:
-            if self._run.target.mocks:
+            if self._run.target.mocks and not self._run.shares_mocks:
                 self._run.mocks.reset()
         return "pass", ""
 

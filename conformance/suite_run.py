@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from conformance.assertions import Assertions
+from conformance.budget import Budget
 from conformance.client.agent import AgentClient, MockAgentClient, interfaces_in, task_in
 from conformance.client.http import Headers, HttpClient
 from conformance.client.oauth import OAuthClient
@@ -24,14 +25,19 @@ from conformance.protocol.jose import SigningKey, now, unverified
 from conformance.protocol.json_values import text_at
 from conformance.redaction import KnownSecrets
 from conformance.target import AgentName, Command, Role, Target
+from conformance.waiting import is_success, polling, slept_through
 
 T = TypeVar("T")
 
 GRACE_SECONDS = 5
 """This time is added to each stated delay, to allow for the network and a busy machine."""
-_LONGEST_WAIT_SECONDS = 120
 _START_SECONDS = 90
 _TOKEN_REUSE_SECONDS = 30
+
+
+def is_stopped(response: Response) -> bool:
+    """Whether a call was refused and not forwarded."""
+    return not (response.ok or response.forwarded)
 
 
 class SuiteRun(Assertions):
@@ -47,12 +53,15 @@ class SuiteRun(Assertions):
         mocks: MockServers | None,
         operator: OperatorCommands,
         secrets: KnownSecrets,
+        budget: Budget,
         *,
         strict: bool,
     ) -> None:
         super().__init__()
         self.target, self.http, self.operator, self.secrets, self.is_strict = target, http, operator, secrets, strict
-        self._mocks = mocks
+        self._mocks, self.budget = mocks, budget
+        self.shares_mocks = False
+        """Whether other checks are waiting, so that the mocks must not be reset."""
         self._tokens: dict[Role, tuple[str, float]] = {}
         self._mock_clients: dict[str, MockAgentClient] = {}
         self._wires: tuple[WireFormat, ...] = HTTP_WIRES
@@ -116,13 +125,16 @@ class SuiteRun(Assertions):
 
     def delay(self, name: str) -> float:
         """Return a stated time that the check must wait out in full."""
-        if (seconds := float(self.stated(name))) > _LONGEST_WAIT_SECONDS:
-            raise NotRun(f"it would wait out {name}: on a staging copy, lower that to {_LONGEST_WAIT_SECONDS} or less")
+        self.budget.require_seconds(seconds := float(self.stated(name)), name)
+        for role in (role for role, client in self.target.clients.items() if client.token_env):
+            expiry = unverified(self.oauth.secret_of(role))[1].get("exp")
+            if isinstance(expiry, int | float) and expiry < now() + seconds + GRACE_SECONDS:
+                raise NotRun(f"the token of [clients.{role}] expires during the wait: give a client that can log in")
         return seconds
 
     def timeout(self, name: str) -> float:
         """Return how long to wait for something that the target promises within a stated time."""
-        return min(getattr(self.target.stated, name) or 0.0, _LONGEST_WAIT_SECONDS) + GRACE_SECONDS
+        return min(getattr(self.target.stated, name) or 0.0, self.budget.check_seconds) + GRACE_SECONDS
 
     @cached_property
     def unreadable_card(self) -> str:
@@ -169,7 +181,7 @@ class SuiteRun(Assertions):
         """Expect the target to work after a 5xx or no response, because a crash would look like a refusal."""
         since = itertools.takewhile(lambda each: each.expected != "succeeds", reversed(self.observations))
         if any(each.response and not 0 < each.response.status < 500 for each in since):
-            if self._mocks:
+            if self._mocks and not self.shares_mocks:
                 self._mocks.reset()
             if self.target.clients:
                 self.accepted(self.poll(lambda: self.agent.send(self.token()), GRACE_SECONDS), "a message afterwards")
@@ -196,21 +208,21 @@ class SuiteRun(Assertions):
 
         By default, it waits for a response that is ok, or for any other result that is true.
         """
-        deadline, pause = time.monotonic() + seconds, 0.03
-        while True:
-            result = attempt()
-            if (until(result) if until else getattr(result, "ok", result)) or time.monotonic() > deadline:
-                return result
-            time.sleep(pause)
-            pause = min(pause * 1.3, max(0.25, seconds / 20))
+        return slept_through(polling(attempt, seconds, until))
+
+    def poll_stated(self, stated: str, attempt: Callable[[], T], until: Callable[[T], object] = is_success) -> T:
+        """Poll for the time that has this name under [stated]. Raise NotRun if the budget ends before that time."""
+        if not until(result := self.poll(attempt, self.timeout(stated), until)):
+            self.budget.require_seconds(getattr(self.target.stated, stated) or 0, stated)
+        return result
 
     def accepted_within(self, stated: str, attempt: Callable[[], Response], what: str) -> Response:
         """Repeat a request, and assert that it succeeds within the time that has this name under [stated]."""
-        return self.accepted(self.poll(attempt, self.timeout(stated)), what)
+        return self.accepted(self.poll_stated(stated, attempt), what)
 
     def poll_refused(self, attempt: Callable[[], Response], seconds: float) -> Response:
         """Poll until a call is refused and not forwarded. A call made during a change may be forwarded and cut off."""
-        return self.poll(attempt, seconds, lambda response: not (response.ok or response.forwarded))
+        return self.poll(attempt, seconds, is_stopped)
 
     @contextmanager
     def changed(self, change: Command, undo: Command, **values: str) -> Iterator[None]:

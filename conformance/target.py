@@ -52,6 +52,7 @@ Command = Literal[
     "break_policy",
     "mend_policy",
     "approve_card",
+    "refresh_card",
     "grant",
     "clear_taint",
     "kill",

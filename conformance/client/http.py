@@ -12,18 +12,20 @@ from urllib.parse import urlencode, urlsplit
 
 import httpx
 
+from conformance.budget import CHECK_REQUESTS
 from conformance.client.response import Response
-from conformance.errors import CheckFailed, NotRun, SetupError
+from conformance.errors import CheckFailed, NotRun
 from conformance.mocks.listener import ReceivedRequest
 from conformance.protocol.bindings import GRPC_MESSAGE, GRPC_STATUS
 
 Headers = Mapping[str, str | Sequence[str] | None]
 """Headers map names to values. A list repeats a header, and None omits it."""
 
-REQUESTS_PER_CHECK = 600
 TIMEOUT_SECONDS = 30
 _RESPONSE_BYTES = 32 * 1024 * 1024
 _LONGEST_RETRY_SECONDS = 5
+# A check of a cap on streams holds as many connections as the cap allows.
+_CONNECTIONS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
 
 def has_grpcio() -> bool:
@@ -113,10 +115,10 @@ class HttpClient:
         roots: bytes | None,
     ) -> None:
         self.origins, self.new_tls, self._calls = set(map(origin_of, urls)), tls, calls
-        self._transport = httpx.HTTPTransport(verify=tls(), trust_env=False)
+        self._transport = httpx.HTTPTransport(verify=tls(), trust_env=False, limits=_CONNECTIONS)
         self._roots = roots
         self._grpc: httpx.BaseTransport | None = None
-        self.sent = 0
+        self.sent, self.most_sent = 0, CHECK_REQUESTS
 
     def close(self) -> None:
         self._transport.close()
@@ -201,5 +203,5 @@ class HttpClient:
         if origin_of(url) not in self.origins:
             raise NotRun(f"the target points to {origin_of(url)[:200]}; if that is yours too, add it to `origins`")
         self.sent += 1
-        if self.sent > REQUESTS_PER_CHECK:
-            raise SetupError(f"the check needs over {REQUESTS_PER_CHECK} requests; lower the limits of a staging copy")
+        if self.sent > self.most_sent:
+            raise NotRun(f"it needs over {self.most_sent:,} requests: raise --check-requests")

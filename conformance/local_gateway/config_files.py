@@ -80,6 +80,8 @@ def target(
         "clear_taint": ["taint", "clear", "{client}"],
         "grant": ["approval", "grant", "{id}"],
     }
+    if default_limits:
+        commands["refresh_card"] = ["agent", "diff", "{agent}"]
     return {
         "url": route.format(name=f"{PREFIX}echo"),
         "origins": [f"https://127.0.0.1:{grpc_port}"] if grpc_port else [],

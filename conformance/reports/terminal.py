@@ -37,10 +37,13 @@ class TerminalOutput:
         self._area = ""
         self.report: Report | None = None
 
+    def announce(self, budget: str) -> None:
+        self._console.print(Text(f"{budget}\n", "dim"))
+
     def show(self, result: CheckResult) -> None:
-        if result.check.area != self._area:
-            self._console.print(Text("\n" * bool(self._area) + result.check.area, "bold"))
-            self._area = result.check.area
+        if (area := "Checks that wait" if result.check.waits_for else result.check.area) != self._area:
+            self._console.print(Text("\n" * bool(self._area) + area, "bold"))
+            self._area = area
         outcome = Text(f"{result.outcome:8}", _STYLES[result.outcome])
         self._console.print(Text.assemble("  ", outcome, f"{result.check.id}  {result.check.title}"))
 

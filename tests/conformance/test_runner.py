@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 
 from a2a_gateway.demo.process import free_port
+from conformance.budget import Budget
 from conformance.check_definition import Check
-from conformance.client.http import REQUESTS_PER_CHECK
 from conformance.errors import FeatureAbsent, NotRun
 from conformance.interrupts import InterruptHandler
 from conformance.mocks.listener import MockReply, ReceivedRequest
@@ -28,7 +28,7 @@ def run_check(tmp_path_factory):
         operator = {{ lock = ["echo", "{{client}}"], unlock = ["false"], kill = ["true"] }}
     """)
     with ExitStack() as stack:
-        run = open_run(RunOptions(target_file=file), stack, InterruptHandler(), strict=True)
+        run = open_run(RunOptions(target_file=file, budget=Budget(check_requests=50)), stack, InterruptHandler(), strict=True)
         runner = CheckRunner(
             run, report := Report("", "", ""), {"CNT-00": "known"}, lambda _: None, runs_strict_checks=True
         )
@@ -108,7 +108,7 @@ def late_arrival(run):
         (lambda run: raising(FeatureAbsent("no such thing")), "absent", "no such thing"),
         (lambda run: raising(KeyError("slip")), "error", "KeyError at test_runner.py"),
         (lambda run: run.http.get(f"{run.mocks.forbidden_url}/"), "not_run", "add it to `origins`"),
-        (lambda run: [valid_message(run) for _ in range(REQUESTS_PER_CHECK + 1)], "error", "needs over 600 requests"),
+        (lambda run: [valid_message(run) for _ in range(51)], "not_run", "needs over 50 requests"),
         (lambda run: run.operator("kill"), "not_run", 'add "stop" to `allow`'),
         (lambda run: run.operator("unlock"), "error", "the operator's unlock failed: exit 1"),
         (lambda run: run.operator("lock", client="--all"), "error", "more than a plain id"),
