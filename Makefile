@@ -21,13 +21,14 @@ FRAMEWORKS := tests/interop/frameworks
 FRAMEWORKS_READY := $(patsubst $(FRAMEWORKS)/%/requirements.txt,$(VENV)/frameworks/%/ready,$(wildcard $(FRAMEWORKS)/*/requirements.txt))
 MCP_PEERS := tests/interop/mcp
 PROVIDERS := tests/interop/providers
+SCORECARD_PINS := tests/scorecard/pins
 MCP_ENVIRONMENTS := sdk1 servers
 # Without Node.js this is empty, and the tests that need axe skip.
 AXE := $(if $(shell command -v npm),tests/edge/console/axe/node_modules/.package-lock.json)
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo bytecode test test-slow test-postgres screenshots wheel-test deploy-test conformance conformance-replicas conformance-breaks interop interop-sdks interop-frameworks interop-mcp interop-providers framework-pins mcp-pins crash-test cluster-test simulate fuzz soak bench bench-store bench-week bench-guard bench-registry bench-policy bench-memory lint docs constraints
+.PHONY: demo bytecode test test-slow test-postgres screenshots wheel-test deploy-test conformance conformance-replicas conformance-breaks scorecard scorecard-pins interop interop-sdks interop-frameworks interop-mcp interop-providers framework-pins mcp-pins crash-test cluster-test simulate fuzz soak bench bench-store bench-week bench-guard bench-registry bench-policy bench-memory lint docs constraints
 
 demo: $(VENV)/demo-ready
 	@$(BIN)/a2a-gateway demo $(ARGS)
@@ -65,6 +66,15 @@ conformance-replicas: $(VENV)/test-ready
 
 conformance-breaks: $(VENV)/test-ready
 	BREAKS=all $(PYTEST) --dist load tests/conformance/test_breaks.py $(ARGS)
+
+scorecard: $(VENV)/test-ready $(VENV)/litellm/ready $(VENV)/scorecard/contextforge/ready $(VENV)/scorecard/sdk/ready
+	$(BIN)/python -m tests.scorecard --environments $(VENV) $(ARGS)
+
+scorecard-pins: $(VENV)/test-ready
+	for each in $(basename $(wildcard $(SCORECARD_PINS)/*.in)); do \
+	  $(BIN)/uv pip compile $$each.in --output-file $$each.txt --quiet --upgrade --universal --no-annotate \
+	    --python-version $$(sed -n 's/^# Python //p' $$each.in) --custom-compile-command "make scorecard-pins" || exit; \
+	done
 
 interop: interop-sdks interop-frameworks interop-mcp interop-providers
 
@@ -180,9 +190,21 @@ $(VENV)/model-servers/ready: | $(VENV)/test-ready
 	  config.json model.safetensors special_tokens_map.json tokenizer.json tokenizer_config.json generation_config.json
 	@touch $@
 
-$(VENV)/litellm/ready: tests/benchmarks/proxy/litellm.txt | $(BIN)/pip
-	$(BIN)/python -m venv $(@D)
-	$(@D)/bin/pip $(INSTALL) --requirement $<
+$(VENV)/litellm/ready: tests/benchmarks/proxy/litellm.txt | $(VENV)/test-ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement $<
+	@touch $@
+
+$(VENV)/scorecard/sdk/ready: $(SCORECARD_PINS)/sdk.txt | $(VENV)/test-ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --requirement $<
+	@touch $@
+
+$(VENV)/scorecard/contextforge/ready: $(SCORECARD_PINS)/contextforge.txt | $(VENV)/test-ready
+	@command -v micromamba >/dev/null || { echo "make scorecard needs micromamba, to install Python 3.12 for ContextForge"; exit 1; }
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.12
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --requirement $<
 	@touch $@
 
 # Kimi Code needs Node.js 22. Grok's install script would unpack its binary, and also write to the user's home folder.

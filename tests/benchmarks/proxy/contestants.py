@@ -25,7 +25,7 @@ from tests.harness.gateway import Gateway, wait_until
 
 SMALL = {"text": load.prose(850)}  # With its envelope, 1 KB.
 AGENT_PATH, STORE_PATH = "/agents/pricing/", "/agents/store/"
-_LITELLM_OFFLINE = {"LITELLM_TELEMETRY_DISABLED": "true", "LITELLM_LOG": "ERROR"} | {
+LITELLM_OFFLINE = {"LITELLM_TELEMETRY_DISABLED": "true", "LITELLM_LOG": "ERROR"} | {
     f"LITELLM_LOCAL_{name}": "True"
     for name in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 }
@@ -89,7 +89,7 @@ def litellm_in(folder, upstream, environment_folder):
     config = {"agents": [{"agent_name": "pricing", "agent_card_params": card}], "general_settings": {"master_key": key}}
     (config_file := folder / "litellm.yaml").write_text(json.dumps(config))
     program = [environment_folder / "bin/litellm", "--config", config_file, "--host", "127.0.0.1", "--port", "{port}"]
-    server = Server(folder, "litellm", "health/liveliness", program, {"HOME": str(folder)} | _LITELLM_OFFLINE)
+    server = Server(folder, "litellm", "health/liveliness", program, {"HOME": str(folder)} | LITELLM_OFFLINE)
     server.login = f"Authorization: Bearer {key}\r\n"
     return server
 
