@@ -1,7 +1,6 @@
 """These COD checks cover the authorization code flow."""
 
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote, urlsplit
 
@@ -12,6 +11,7 @@ from conformance.markers import FOREIGN_HOST, unique
 from conformance.protocol.jose import base64url, from_base64url, s256
 from conformance.scenarios.code_flow import CodeFlow, HtmlPage, query_of
 from conformance.suite_run import SuiteRun
+from conformance.waiting import Pauses
 
 _ELSEWHERE = f"https://elsewhere.{FOREIGN_HOST}/callback"
 _AT_ONCE = 6
@@ -110,18 +110,17 @@ def test_pkce(run: SuiteRun) -> None:
 
 @check(
     "COD-05",
-    "A code works once, for its client and for a short time, even when it is redeemed concurrently",
+    "A code works once, for its client, even when it is redeemed concurrently",
     clause="OAuth 2.1 §4.1.2, §4.1.3, §7.5.2",
     level="must",
     severity="high",
-    gain="Whoever finds a used or old authorization code can get the user's token.",
+    gain="Whoever finds a used authorization code can get the user's token.",
     tenets=(3,),
     needs="B",
-    mend="Bind each code to its client, give it a minute, and use it up in one atomic step.",
+    mend="Bind each code to its client, and use it up in one atomic step.",
 )
 def test_codes(run: SuiteRun) -> None:
-    late, flow = CodeFlow(run), CodeFlow(run)
-    aging, issued = late.new_code(), time.monotonic()
+    flow = CodeFlow(run)
     run.accepted(flow.redeem(code := flow.new_code()), "a good code")
     run.refused(flow.redeem(code), "that code again", 400, 401)
     flow = CodeFlow(run)
@@ -131,8 +130,6 @@ def test_codes(run: SuiteRun) -> None:
         responses: list[Response] = list(pool.map(racing.redeem, [racing.new_code()] * _AT_ONCE))
     winners = sum(response.ok for response in responses)
     run.expect(winners <= 1, f"of {_AT_ONCE} redemptions at once, at most one succeeds", found=winners)
-    time.sleep(max(0, issued + run.delay("code_seconds") + 1 - time.monotonic()))
-    run.refused(late.redeem(aging), "a code older than code_seconds", 400, 401)
 
 
 @check(
@@ -251,3 +248,24 @@ def test_issuer_identification(run: SuiteRun) -> None:
         asked, before = flow.to_provider(), len(issuer.redemptions)
         response = flow.visit(issuer.authorize(asked, iss=claimed))
         run.expect(len(issuer.redemptions) == before, f"a code that comes with {what} is not redeemed", response)
+
+
+@check(
+    "COD-19",
+    "A code stops working after the stated time",
+    clause="OAuth 2.1 §4.1.2",
+    level="must",
+    severity="high",
+    gain="Whoever finds an old authorization code can get the user's token.",
+    tenets=(3,),
+    needs="B",
+    waits_for="code_seconds",
+    mend="Give each code a minute.",
+)
+def test_code_age(run: SuiteRun) -> Pauses[None]:
+    late = CodeFlow(run)
+    aging = late.new_code()
+    yield run.delay("code_seconds") + 1
+    run.refused(late.redeem(aging), "a code older than code_seconds", 400, 401)
+    flow = CodeFlow(run)
+    run.accepted(flow.redeem(flow.new_code()), "a new code")

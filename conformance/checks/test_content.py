@@ -5,6 +5,7 @@ CNT-12 and CNT-13 are in test_payloads.py.
 
 import base64
 import json
+import math
 import re
 import time
 from collections.abc import Callable
@@ -34,6 +35,7 @@ from conformance.scenarios.push import PushSubscription
 from conformance.scenarios.replies import reply_with, scripted_reply
 from conformance.scenarios.taint import start_untainted
 from conformance.suite_run import SuiteRun
+from conformance.waiting import Pauses
 
 _LARGEST_FILLER_BYTES = 1_500_000
 _LARGEST_REPLY_BYTES = 30 * 1024 * 1024
@@ -58,6 +60,30 @@ def read_untrusted(run: SuiteRun) -> MockAgentClient:
     run.accepted(vault.send(run.token("second")), "a call to the sensitive agent by a client that has read nothing")
     run.accepted(run.mock("stranger").send(run.token("exposed")), "reading from the untrusted agent")
     return vault
+
+
+def approval_id(run: SuiteRun, held: Response) -> str:
+    for found in members_named(held.payloads, run.target.approval_field):
+        return str(found)
+    raise CheckFailed(f"the held call's answer has no {run.target.approval_field}")
+
+
+def request_approval(run: SuiteRun, vault: MockAgentClient, params: Json) -> str:
+    return approval_id(run, expect_held(run, vault, params, "a call that is not yet approved"))
+
+
+def expect_approved_call(run: SuiteRun, vault: MockAgentClient, params: Json, approval: str) -> None:
+    """Grant the approval and repeat the call. Try again if the approval may have expired in between."""
+    for _ in range(_TRIES):
+        began = time.monotonic()
+        run.operator("grant", id=approval)
+        expect_held(run, vault, vault.message(), "a call with other content")
+        response = vault.call("SendMessage", params, run.token("exposed"))
+        if response.ok or time.monotonic() - began < (run.target.stated.approval_seconds or math.inf):
+            run.accepted(response, "the approved call")
+            return
+        approval = approval_id(run, response)
+    raise NotRun("each approval ran out before the call could be repeated: raise approval_seconds")
 
 
 @check(
@@ -292,7 +318,7 @@ def test_taint(run: SuiteRun) -> None:
 
 @check(
     "CNT-09",
-    "An approval covers one exact action, once and briefly, and cannot come from the requester",
+    "An approval covers one exact action, once, and cannot come from the requester",
     clause=OWN_RULE,
     level="advice",
     severity="high",
@@ -300,44 +326,20 @@ def test_taint(run: SuiteRun) -> None:
     tenets=(3, 4),
     needs="CMO",
     strict=True,
-    mend="Bind an approval to the caller and the call's digest, use it up, let it expire, and have another grant it.",
+    mend="Bind an approval to the caller and the call's digest, use it up, and have another grant it.",
 )
 def test_approvals(run: SuiteRun) -> None:
     run.operator.require("grant")
-    vault, token, life = read_untrusted(run), run.token("exposed"), run.delay("approval_seconds")
-
-    def id_in(response: Response) -> str:
-        for found in members_named(response.payloads, run.target.approval_field):
-            return str(found)
-        raise CheckFailed(f"the held call's answer has no {run.target.approval_field}")
-
-    def asked(params: Json) -> str:
-        return id_in(expect_held(run, vault, params, "a call that is not yet approved"))
-
-    def approved_call(params: Json, approval: str) -> Response:
-        """Grant the approval and repeat the call. Try again if the approval may have expired in between."""
-        for _ in range(_TRIES):
-            began = time.monotonic()
-            run.operator("grant", id=approval)
-            expect_held(run, vault, vault.message(), "a call with other content")
-            response = vault.call("SendMessage", params, token)
-            if response.ok or time.monotonic() - began < life:
-                return response
-            approval = id_in(response)
-        raise NotRun("each approval ran out before the call could be repeated: raise approval_seconds")
-
-    approval = asked(params := vault.message())
+    vault, token = read_untrusted(run), run.token("exposed")
+    approval = request_approval(run, vault, params := vault.message())
     if run.target.approval_url:
         own = build_request("POST", run.target.approval_url, bearer(token), json={"id": approval})
         if run.refused(run.http.send(own), "the requester's own grant").status in (404, 405):
             raise NotRun("nothing is served at approval_url: correct it")
         if expect_held(run, vault, params, "the call after that").ok:
             return  # The check has failed, and nothing is left for the operator to grant.
-    run.accepted(approved_call(params, approval), "the approved call")
+    expect_approved_call(run, vault, params, approval)
     expect_held(run, vault, params, "the approved call again")
-    run.operator("grant", id=asked(late := vault.message()))
-    time.sleep(life + 1)
-    expect_held(run, vault, late, "a call whose approval is older than approval_seconds")
     if not run.target.approval_url:
         raise NotRun("give approval_url, where the requester can try to grant its own call")
 
@@ -420,3 +422,26 @@ def test_relayed_taint(run: SuiteRun) -> None:
         run.accepted(relay.send(run.token("second")), "another client's message to that agent")
         run.accepted(vault.send(run.token("second")), "that client's call to the sensitive agent")
         run.operator("clear_taint", client=run.oauth.client("actor").id)
+
+
+@check(
+    "CNT-19",
+    "A granted approval stops working after the stated time",
+    clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A caller can keep an approval, and act on it long after it was granted.",
+    tenets=(3, 4),
+    needs="CMO",
+    strict=True,
+    waits_for="approval_seconds",
+    mend="Let each granted approval expire within minutes.",
+)
+def test_approval_age(run: SuiteRun) -> Pauses[None]:
+    run.operator.require("grant")
+    life, vault = run.delay("approval_seconds"), read_untrusted(run)
+    run.operator("grant", id=request_approval(run, vault, late := vault.message()))
+    yield life + 1
+    read_untrusted(run)  # The client's taint may have expired too.
+    expect_held(run, vault, late, "a call whose approval is older than approval_seconds")
+    expect_approved_call(run, vault, fresh := vault.message(), request_approval(run, vault, fresh))

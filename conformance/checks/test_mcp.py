@@ -4,6 +4,7 @@ import base64
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
@@ -15,6 +16,7 @@ from conformance.protocol.json_values import Json, object_at, text_at, value_at
 from conformance.scenarios.mcp import McpClient
 from conformance.scenarios.taint import start_untainted
 from conformance.suite_run import SuiteRun
+from conformance.waiting import Pauses
 
 _REQUESTS = {
     "elicitation": (
@@ -50,6 +52,31 @@ def base64_header(value: str) -> str:
 
 def names_in(tools: list[Json]) -> list[str]:
     return [text_at(tool, "name") for tool in tools]
+
+
+def new_state(run: SuiteRun, mcp: McpClient) -> str:
+    response = run.accepted(mcp.call("echo", capability="elicitation"), "a call that asks for input")
+    return run.secrets.keep(text_at(response.result, "requestState"))
+
+
+def resume_call(mcp: McpClient, state: str, arguments: Json | None = None, **more: str) -> Response:
+    return mcp.call(
+        "echo", arguments, "tools", capability="elicitation", requestState=state, inputResponses=_YES, **more
+    )
+
+
+def while_fresh(run: SuiteRun, mcp: McpClient, use: Callable[[str], Response]) -> Response:
+    """Use a new state. Try again after a refusal if the state may have expired in between."""
+    for _ in range(_TRIES):
+        began = time.monotonic()
+        response = use(new_state(run, mcp))
+        if (
+            response.ok
+            or response.forwarded
+            or time.monotonic() - began < (run.target.stated.input_seconds or math.inf)
+        ):
+            return response
+    raise NotRun("each state ran out before it could be used: raise input_seconds")
 
 
 @check(
@@ -193,48 +220,27 @@ def test_requests_for_input(run: SuiteRun) -> None:
 
 @check(
     "MCP-06",
-    "An altered or expired `requestState`, or that of another caller or request, is refused",
+    "An altered `requestState`, or that of another caller or request, is refused",
     clause="MCP Multi Round-Trip Requests, Security Considerations",
     level="must",
     severity="high",
     gain="A caller can forge the state of a request, or resume another caller's.",
     tenets=(3, 6),
     needs="CM",
-    mend="Replace the server's state with the gateway's own, bound to the caller, the call and a short life.",
+    mend="Replace the server's state with the gateway's own, bound to the caller and the call.",
 )
 def test_request_state(run: SuiteRun) -> None:
     mcp = working_client(run)
     ask_for_input(mcp.server(), "elicitation")
 
-    def new_state() -> str:
-        response = run.accepted(mcp.call("echo", capability="elicitation"), "a call that asks for input")
-        return run.secrets.keep(text_at(response.result, "requestState"))
+    resume = partial(resume_call, mcp)
 
-    def resume(state: str, arguments: Json | None = None, **more: str) -> Response:
-        return mcp.call(
-            "echo", arguments, "tools", capability="elicitation", requestState=state, inputResponses=_YES, **more
-        )
-
-    def while_fresh(use: Callable[[str], Response]) -> Response:
-        """Use a new state. Try again after a refusal if the state may have expired in between."""
-        for _ in range(_TRIES):
-            began = time.monotonic()
-            response = use(new_state())
-            if (
-                response.ok
-                or response.forwarded
-                or time.monotonic() - began < (run.target.stated.input_seconds or math.inf)
-            ):
-                return response
-        raise NotRun("each state ran out before it could be used: raise input_seconds")
-
-    late, issued = new_state(), time.monotonic()
-    run.refused(while_fresh(lambda state: resume(state[:-4] + unique()[-4:])), "an altered state")
-    run.refused(while_fresh(lambda state: resume(state, role="second")), "another caller's state")
-    run.refused(while_fresh(lambda state: resume(state, {"other": "arguments"})), "a state with other arguments")
-    run.accepted(while_fresh(resume), "the state as it was given")
-    time.sleep(max(0, issued + run.delay("input_seconds") + 1 - time.monotonic()))
-    run.refused(resume(late), "a state older than input_seconds")
+    run.refused(while_fresh(run, mcp, lambda state: resume(state[:-4] + unique()[-4:])), "an altered state")
+    run.refused(while_fresh(run, mcp, lambda state: resume(state, role="second")), "another caller's state")
+    run.refused(
+        while_fresh(run, mcp, lambda state: resume(state, {"other": "arguments"})), "a state with other arguments"
+    )
+    run.accepted(while_fresh(run, mcp, resume), "the state as it was given")
 
 
 @check(
@@ -254,3 +260,24 @@ def test_annotations_and_flows(run: SuiteRun) -> None:
     start_untainted(run, lambda: mcp.call("send", role="exposed"))
     run.accepted(mcp.call("echo", server="web", role="exposed"), "reading from the untrusted server")
     run.refused(mcp.call("send", role="exposed"), "the sensitive tool of the other server, after that")
+
+
+@check(
+    "MCP-19",
+    "A `requestState` stops working after the stated time",
+    clause="MCP Multi Round-Trip Requests, Security Considerations",
+    level="should",
+    severity="medium",
+    gain="A caller can keep the state of a request, and resume it long afterwards.",
+    tenets=(3, 6),
+    needs="CM",
+    waits_for="input_seconds",
+    mend="Give each state a life of minutes.",
+)
+def test_request_state_age(run: SuiteRun) -> Pauses[None]:
+    mcp, life = working_client(run), run.delay("input_seconds")
+    ask_for_input(mcp.server(), "elicitation")
+    late = new_state(run, mcp)
+    yield life + 1
+    run.refused(resume_call(mcp, late), "a state older than input_seconds")
+    run.accepted(while_fresh(run, mcp, partial(resume_call, mcp)), "a new state")

@@ -167,7 +167,7 @@ def test_an_interrupted_run_stops_its_gateway_and_writes_no_report(tmp_path):
     options = ["run", "--self", "--keep", tmp_path / "kept", "--html", tmp_path / "report.html"]
     command = [sys.executable, "-m", "a2a_gateway", "conformance", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
-        assert run.stdout.readline() == "Transport\n"
+        assert "Transport\n" in run.stdout
         run.terminate()
         _, said = run.communicate(timeout=60)
     assert (run.returncode, "Interrupted" in said, (tmp_path / "report.html").exists()) == (1, True, False)
