@@ -27,6 +27,7 @@ from conformance.runner import CheckRunner
 BAD_CONFIGURATION = 78
 MOST_REPLICAS = 16
 _REPORT = pytest.StashKey[Report]()
+_SKIPPED = pytest.StashKey[set[str]]()
 _WRITERS: dict[str, Callable[[Report], str]] = {
     "report_json": lambda report: json.dumps(report.as_json(), indent=2) + "\n",
     "report_junit": junit.render,
@@ -41,6 +42,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--target", type=Path, metavar="FILE", help="Check the deployment that this file describes.")
     option("--profile", choices=("baseline", "strict"), help="By default baseline; --self adds the strict checks.")
     option("--only", action="append", default=[], metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")
+    option("--skip", action="append", default=[], metavar="IDS", help="Ids or areas to report as not run.")
     option("--accept", type=Path, metavar="FILE", help="Failures that do not fail the run.")
     option("--program", type=shlex.split, metavar="COMMAND", help="With --self: the gateway's command.")
     option("--keep", type=Path, metavar="FOLDER", help="With --self: leave its files in this new folder.")
@@ -91,17 +93,22 @@ def _check_of(item: Any) -> Check | None:
     return entry if isinstance(entry, Check) else None
 
 
+def _ids_in(config: pytest.Config, option: str) -> set[str]:
+    """Return the ids of the checks that an option names, by id or by area."""
+    named = [each.upper() for text in config.getoption(option) for each in text.replace(",", " ").split()]
+    known = {name for each in all_checks() for name in (each.id, each.id[:3])}
+    if unknown := [each for each in named if each not in known]:
+        raise pytest.UsageError(f"{option}: there is no check or area {printable(unknown[0])}")
+    return {each.id for each in all_checks() if each.id in named or each.id[:3] in named}
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Keep the checks that `--only` selects, and sort them by area and id."""
-
-    wanted = [each.upper() for text in config.option.only for each in text.replace(",", " ").split()]
-    known = {name for each in all_checks() for name in (each.id, each.id[:3])}
-    if unknown := [each for each in wanted if each not in known]:
-        raise pytest.UsageError(f"--only: there is no check or area {printable(unknown[0])}")
+    wanted, config.stash[_SKIPPED] = _ids_in(config, "--only"), _ids_in(config, "--skip")
     ranked = sorted(((entry, item) for item in items if (entry := _check_of(item))), key=lambda pair: pair[0].rank)
     # The checks that wait come last, because a crash that another check causes would pass for an expiry.
     ranked.sort(key=lambda pair: bool(pair[0].waits_for))
-    chosen = [item for entry, item in ranked if not wanted or entry.id in wanted or entry.id[:3] in wanted]
+    chosen = [item for entry, item in ranked if not wanted or entry.id in wanted]
     items[:] = chosen + [item for item in items if not _check_of(item)]
 
 
@@ -134,10 +141,13 @@ def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
         report.stated = run.target.stated.model_dump(exclude_none=True)
         request.config.stash[_REPORT] = report
         waiting = [entry for item in request.session.items if (entry := _check_of(item)) and entry.waits_for]
+        skipped = request.config.stash[_SKIPPED]
+        waiting = [each for each in waiting if each.id not in skipped]
         if progress:
             progress.announce(run.budget.describe([report.stated.get(each.waits_for, 0) for each in waiting]))
         show = progress.show if progress else lambda _: None
-        yield (runner := CheckRunner(run, report, accepted, show, runs_strict_checks=runs_all, waiting=waiting))
+        runner = CheckRunner(run, report, accepted, show, runs_strict_checks=runs_all, waiting=waiting, skipped=skipped)
+        yield runner
         runner.fail_late_arrivals()
 
 

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +25,7 @@ class CheckRunner:
     """The check runner runs checks and adds their redacted results to the report.
 
     `accepted` maps the id of each accepted failure to the reason for accepting it. `waiting` has the selected
-    checks that wait, which all run when the first of them is asked for.
+    checks that wait, which all run when the first of them is asked for. `skipped` has the ids of those not to run.
     """
 
     def __init__(
@@ -37,9 +37,10 @@ class CheckRunner:
         *,
         runs_strict_checks: bool,
         waiting: Sequence[Check] = (),
+        skipped: Collection[str] = (),
     ) -> None:
         self._run, self._report, self._accepted, self._on_result = run, report, accepted, on_result
-        self._runs_strict_checks = runs_strict_checks
+        self._runs_strict_checks, self._skipped = runs_strict_checks, skipped
         self._watched: dict[int, list[Observation]] = {}
         self._waiting, self._began = waiting, time.monotonic()
         self._ended: dict[str, CheckResult] = {}
@@ -126,6 +127,8 @@ class CheckRunner:
 
     def _attempt(self, check: Check) -> Pauses[tuple[Outcome, str]]:
         """Call the check's function, and map the way that it ended to an outcome and a reason."""
+        if check.id in self._skipped:
+            return "not_run", "it was skipped with --skip"
         if check.profile == "strict" and not self._runs_strict_checks:
             return "not_run", "it is in the strict profile: pass --profile strict"
         try:
