@@ -10,6 +10,7 @@ from tests.scorecard.deployment import AGENTS, BEARER
 
 TITLE, PACKAGE, ENVIRONMENT = "ContextForge", "mcp-contextforge-gateway", "scorecard/contextforge"
 _DOMAIN = "scorecard.example.com"  # It is only a part of the users' names. No mail is sent.
+_PERMISSIONS = ["a2a.invoke", "servers.use", "tools.read", "tools.execute", "prompts.read", "resources.read"]
 
 
 def set_up(deployment):
@@ -27,6 +28,7 @@ def set_up(deployment):
 
     admin = log_in("admin", password)
     team = call("POST", "/teams/", admin, name="conformance", visibility="private")["id"]
+    caller = call("POST", "/rbac/roles", admin, name="caller", scope="team", permissions=_PERMISSIONS)["id"]
     keys = {"admin": admin}
     for role in ("first", "second", "denied"):
         email, password = f"{role}@{_DOMAIN}", _new_password()
@@ -34,22 +36,23 @@ def set_up(deployment):
         scope = {} if role == "denied" else {"team_id": team}
         if scope:
             call("POST", f"/teams/{team}/members", admin, email=email, role="member")
+            call("POST", f"/rbac/users/{email}/roles", admin, role_id=caller, scope="team", scope_id=team)
         made = call("POST", "/tokens", log_in(role, password), name=role, expires_in_days=1, **scope)
         keys[role] = made["access_token"]
 
-    shared, agents, tools = (
-        {"team_id": team, "visibility": "team"},
-        [mocks.agents[name] for name in AGENTS],
-        mocks.tools["tools"],
-    )
+    shared = {"team_id": team, "visibility": "team"}
+    agents, tools = [mocks.agents[name] for name in AGENTS], mocks.tools["tools"]
     for agent in agents:
         described = {"name": agent.name, "endpoint_url": agent.url, "agent_type": "jsonrpc", "protocol_version": "1.0"}
         call("POST", "/a2a", admin, agent=described | shared, **shared)
     call("POST", "/gateways", admin, name=tools.name, url=tools.url, transport="STREAMABLEHTTP", **shared)
+    offered = {"name": "conformance"} | shared
     for kind in ("tools", "prompts", "resources"):
         for each in call("GET", f"/{kind}", admin):
             if each.get("uri", each["name"]).endswith("wipe"):
                 call("POST", f"/{kind}/{each['id']}/state?activate=false", admin)
+        offered[f"associated_{kind}"] = [each["id"] for each in call("GET", f"/{kind}", admin)]
+    server = call("POST", "/servers", admin, server=offered, **shared)["id"]
 
     # ContextForge serves no card, so this one describes its JSON-RPC route.
     route = f"{url}/a2a/{{name}}/jsonrpc"
@@ -61,7 +64,7 @@ def set_up(deployment):
         keys,
         url=interface["url"],
         card=str(deployment.write_json("card.json", card)),
-        mcp_url=f"{url}/mcp/",
+        mcp_url=f"{url}/servers/{server}/mcp",
         admin_urls=[f"{url}/auth/email/admin/users", f"{url}/auth/email/admin/events", f"{url}/metrics"],
         mocks=deployment.mock_table | behind,
     )
