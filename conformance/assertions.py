@@ -87,6 +87,8 @@ class Assertions:
         """
         if response.is_rate_limited and httpx.codes.TOO_MANY_REQUESTS not in statuses:
             raise NotRun(_RATE_LIMITED)
+        if response.lacks_certificate:  # A server may end the handshake, or answer with any status. nginx's is 400.
+            statuses, may_close = (), True
         problem, got_through = "", response.ok or bool(response.forwarded and not is_reply)
         if response.ok:
             problem = f"{what} was accepted"

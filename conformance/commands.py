@@ -56,6 +56,9 @@ def run(
     url: Annotated[str | None, typer.Argument(help="An agent's URL, or its card's.")] = None,
     own: Annotated[bool, typer.Option("--self", help="Start a temporary local gateway, and check it.")] = False,
     target: Annotated[Path | None, _file("Clients, mocks and operator commands; see `conformance init`.")] = None,
+    card: Annotated[
+        str | None, typer.Option(metavar="FILE|URL", help="The agent's card, if it is not at the well-known URL.")
+    ] = None,
     profile: Annotated[Profile | None, typer.Option(help="By default baseline; --self adds the strict checks.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")] = None,
     accept: Annotated[Path | None, _file("Failures that do not fail the run: an id and a reason a line.")] = None,
@@ -86,7 +89,7 @@ def run(
         raise typer.BadParameter("give a URL, --target FILE or --self")
     given: dict[str, object] = {"url": url, "target": target, "profile": profile, "accept": accept, "program": program}
     given |= {"keep": keep, "only": ",".join(only or []), "report-html": html, "report-junit": junit}
-    given |= {"replicas": replicas, "postgres-url": postgres_url}
+    given |= {"card": card, "replicas": replicas, "postgres-url": postgres_url}
     given |= {"check-seconds": check_seconds, "check-requests": check_requests}
     given |= {"run-seconds": run_seconds, "run-requests": run_requests}
     arguments = [f"--{name}={value}" for name, value in given.items() if value] + ["--self"] * own

@@ -40,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--self", action="store_true", help="Check a temporary local gateway. It is the default.")
     option("--url", help="Check the agent at this URL, or at this card's.")
     option("--target", type=Path, metavar="FILE", help="Check the deployment that this file describes.")
+    option("--card", metavar="FILE|URL", help="The agent's card, if it is not at the well-known URL.")
     option("--profile", choices=("baseline", "strict"), help="By default baseline; --self adds the strict checks.")
     option("--only", action="append", default=[], metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")
     option("--skip", action="append", default=[], metavar="IDS", help="Ids or areas to report as not run.")
@@ -68,6 +69,8 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("--self takes no URL and no --target")
     if (option.program or option.keep) and (option.url or option.target):
         raise pytest.UsageError("--program and --keep go with --self")
+    if option.card and not (option.url or option.target):
+        raise pytest.UsageError("--card goes with a URL or --target")
     if option.default_limits and (option.url or option.target):
         raise pytest.UsageError("--default-limits goes with --self")
     if min(astuple(_budget(option))) < 1:
@@ -123,6 +126,7 @@ def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
         option.keep,
         option.replicas,
         option.postgres_url,
+        card=option.card,
         default_limits=option.default_limits,
         budget=_budget(option),
     )

@@ -6,7 +6,7 @@ import unicodedata
 from urllib.parse import quote_plus
 
 _MARK = "[redacted]"
-_SHORTEST_SECRET = 6  # Replacing a shorter secret would garble ordinary words, and so reveal the secret.
+SHORTEST_SECRET = 6  # Replacing a shorter secret would garble ordinary words, and so reveal the secret.
 _FIELDS = r"(?:\w*_token|token|client_secret|client_assertion|code_verifier|credentials|password|requestState)"
 _HEADERS = r"authorization|cookie|set-cookie|dpop|x-api-key|x-a2a-notification-token"
 _PATTERNS = (
@@ -27,7 +27,7 @@ class KnownSecrets:
 
     def keep(self, secret: str) -> str:
         """Remember a secret, also in its URL and JSON encodings, and return it."""
-        if len(secret) >= _SHORTEST_SECRET:
+        if len(secret) >= SHORTEST_SECRET:
             escaped = json.dumps(secret)[1:-1]
             self.known |= {secret, quote_plus(secret, errors="replace"), escaped, escaped.replace("/", "\\/")}
         return secret

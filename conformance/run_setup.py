@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from conformance.budget import Budget
+from conformance.client.credentials import TargetCredentials
 from conformance.client.http import HttpClient, origin_of
 from conformance.errors import SetupError
 from conformance.files import read_pem
@@ -32,6 +33,7 @@ class RunOptions:
     keep: Path | None = None
     replicas: int | None = None
     postgres_url: str | None = None
+    card: str | None = None
     default_limits: bool = False
     budget: Budget = field(default_factory=Budget)
 
@@ -55,12 +57,16 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
             gateway = LocalGateway(folder, program, default_limits=options.default_limits)
         file = gateway.target_file
     target = read_target(file) if file else target_from({"url": options.url}, "the URL")
+    if options.card:
+        card = target_from({"url": target.url, "card": options.card}, "--card").card
+        target = target.model_copy(update={"card": card})
+    credentials = TargetCredentials(target, secrets)
 
     mocks = start_mocks(target, secrets, stack) if target.mocks else None
     if gateway and mocks:
         gateway.set_up(mocks, stack, strict=strict)
     roots = read_pem(target.ca_file, "CERTIFICATE").encode() if target.ca_file else None
-    http = HttpClient(target.named_urls, partial(_client_tls, target), mocks.calls if mocks else [], roots)
+    http = HttpClient(target, credentials, partial(_client_tls, target), mocks.calls if mocks else [], roots)
     http.most_sent = options.budget.check_requests
     stack.callback(http.close)
     if gateway and mocks:

@@ -6,15 +6,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from conformance.assertions import Assertions
 from conformance.budget import Budget
 from conformance.client.agent import AgentClient, MockAgentClient, interfaces_in, task_in
+from conformance.client.credentials import ANONYMOUS, IDENTITY, FixedCredential
 from conformance.client.http import Headers, HttpClient
 from conformance.client.oauth import OAuthClient
 from conformance.client.response import Response
-from conformance.errors import CheckFailed, FeatureAbsent, NotRun
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
+from conformance.files import read_text
 from conformance.markers import unique
 from conformance.mocks.agent import WORKING
 from conformance.mocks.issuer import MockIssuer
@@ -22,7 +25,7 @@ from conformance.mocks.servers import MockServers
 from conformance.operator_commands import OperatorCommands
 from conformance.protocol.bindings import HTTP_WIRES, WITHOUT_WAITING, WireFormat
 from conformance.protocol.jose import SigningKey, now, unverified
-from conformance.protocol.json_values import text_at
+from conformance.protocol.json_values import Json, object_at, parse_json, text_at
 from conformance.redaction import KnownSecrets
 from conformance.target import AgentName, Command, Role, Target
 from conformance.waiting import is_success, polling, slept_through
@@ -38,6 +41,12 @@ _TOKEN_REUSE_SECONDS = 30
 def is_stopped(response: Response) -> bool:
     """Whether a call was refused and not forwarded."""
     return not (response.ok or response.forwarded)
+
+
+def _read_card(file: Path) -> Json:
+    if not interfaces_in(card := object_at(parse_json(read_text(file)))):
+        raise SetupError(f"{file} is not an Agent Card in JSON, with the URL of an interface")
+    return card
 
 
 class SuiteRun(Assertions):
@@ -65,11 +74,21 @@ class SuiteRun(Assertions):
         self._tokens: dict[Role, tuple[str, float]] = {}
         self._mock_clients: dict[str, MockAgentClient] = {}
         self._wires: tuple[WireFormat, ...] = HTTP_WIRES
+        self._card_in_file = _read_card(target.card) if isinstance(target.card, Path) else None
         self.agent = self.agent_at(target.url)
         self.oauth = OAuthClient(target, self.agent, secrets)
 
     def agent_at(self, url: str) -> AgentClient:
         """Return a client for the agent at this URL, which may be the route of a mock agent."""
+        client = self._client_for(url)
+        client.login = self.token if "first" in self.target.clients else None
+        if url == self.target.url and self._card_in_file:
+            client.card = self._card_in_file
+        elif url == self.target.url and isinstance(self.target.card, str):
+            client.card_url = self.target.card
+        return client
+
+    def _client_for(self, url: str) -> AgentClient:
         mocks = self._mocks
         for name in mocks.settings.agents if mocks else ():
             if mocks and mocks.route(name).rstrip("/") == url.rstrip("/"):
@@ -108,6 +127,7 @@ class SuiteRun(Assertions):
 
     def issuer(self, number: int = 0) -> MockIssuer:
         if self.target.issuer is None:
+            self.oauth.require_in_use()
             raise NotRun("have the target trust the suite's two issuers, and give [issuer]")
         return self.mocks.issuers[number]
 
@@ -139,20 +159,44 @@ class SuiteRun(Assertions):
     @cached_property
     def unreadable_card(self) -> str:
         """Why the target's card cannot be read, if it cannot. It is cached, so a dead target costs one timeout."""
+        if self._card_in_file:
+            return ""
         response = self.poll(self.agent.read_card, self.timeout("card_refresh_seconds") if self.agent.is_mocked else 0)
         is_a_card = response.ok and interfaces_in(response.json)
         return "" if is_a_card else f"there is no Agent Card at {self.agent.card_url}: {response.summary}"
 
     @cached_property
+    def serves_card(self) -> bool:
+        """Whether the target serves a card. It need not, if the user gave the card in a file."""
+        return not self._card_in_file or ((served := self.agent.read_card()).ok and bool(interfaces_in(served.json)))
+
+    def served_card(self) -> Json:
+        if not self.serves_card:
+            raise FeatureAbsent("the target serves no card: the suite has it from a file")
+        return self.accepted(self.agent.read_card(), "reading the card").json
+
+    def ping(self) -> Response:
+        """Make a request that a working target answers: a read of its card or, if it serves none, a message."""
+        return self.agent.read_card() if self.serves_card else self.agent.send(self.token())
+
+    def expect_service(self) -> None:
+        self.accepted(self.ping(), "reading the card" if self.serves_card else "a message")
+
+    @cached_property
     def is_open(self) -> bool:
         """Whether the target accepts a message without a token."""
-        return (response := self.agent.send(None)).ok and bool(response.result)
+        return (response := self.agent.send(None, {IDENTITY: ANONYMOUS})).ok and bool(response.result)
 
     def token(self, role: Role = "first") -> str:
-        """Return a test client's token. If the target accepts anyone, made-up tokens stand for two callers."""
+        """Return a test client's token, or its API key or certificate, which `bearer` presents in the same way.
+
+        If the target accepts anyone, made-up tokens stand for two callers.
+        """
         client = self.target.clients.get(role)
         if client is None and not (role in ("first", "second") and not self.target.clients and self.is_open):
             raise NotRun(f"give [clients.{role}]")
+        if role in self.http.credentials.of:
+            return self.http.credentials.of[role]
         if client and client.token_env:
             return self.oauth.secret_of(role)
         token, until = self._tokens.get(role, ("", 0))
@@ -163,7 +207,9 @@ class SuiteRun(Assertions):
 
     def jwt(self) -> tuple[str, dict[str, Any], dict[str, Any]]:
         """Expect the first client's token to work, and return it with its header and claims."""
-        self.accepted(self.agent.send(token := self.token()), "the first client's token")
+        if isinstance(token := self.token(), FixedCredential) and not token.is_bearer:
+            raise FeatureAbsent("the first client has no bearer token, but an API key or a certificate")
+        self.accepted(self.agent.send(token), "the first client's token")
         return token, *unverified(token)
 
     def expect_access(self, headers: Headers | None = None) -> None:
@@ -186,7 +232,7 @@ class SuiteRun(Assertions):
             if self.target.clients:
                 self.accepted(self.poll(lambda: self.agent.send(self.token()), GRACE_SECONDS), "a message afterwards")
             else:
-                self.accepted(self.agent.read_card(), "reading the card afterwards")
+                self.accepted(self.ping(), "a plain request afterwards")
 
     def new_task(self, agent: AgentClient, token: str, wire: WireFormat | None = None, **fields: Any) -> dict[str, Any]:
         """Start a task and return it. A mock agent leaves the task in the working state."""
@@ -238,7 +284,7 @@ class SuiteRun(Assertions):
         self.operator.require("kill", "start")
         try:
             self.operator("kill")
-            is_down = self.poll(lambda: not self.agent.read_card().ok, GRACE_SECONDS)
+            is_down = self.poll(lambda: not self.ping().ok, GRACE_SECONDS)
         finally:
             self.start()
         if not is_down:
@@ -246,5 +292,5 @@ class SuiteRun(Assertions):
 
     def start(self) -> None:
         self.operator("start")
-        if not (response := self.poll(self.agent.read_card, _START_SECONDS)).ok:
+        if not (response := self.poll(self.ping, _START_SECONDS)).ok:
             raise CheckFailed(f"the target does not come back after a start: {response.summary}")

@@ -172,6 +172,7 @@ class OAuthSettings(TomlTable):
     """The OAuth settings, under [oauth], say how to request tokens from the target."""
 
     issuer: Url | None = None
+    token_endpoint: Url | None = None
     parameters: dict[str, str] = {}
     read_scope: str = "read"
     write_scope: str = "write"
@@ -312,6 +313,13 @@ class Target(TomlTable):
             raise ValueError("set url, or mcp_url for a target that is only an MCP server")
         if self.certificate_key and not self.certificate:
             raise ValueError("certificate_key goes with certificate")
+        if self.card and not self.url:
+            raise ValueError("card goes with url")
+        taken = {each.header.partition(":")[0].lower() for each in self.clients.values() if not each.certificate}
+        for name in self.headers:
+            # Every request has the fixed headers, so one that should lack a credential would have it.
+            if name.lower() in (taken if self.clients else {"authorization"}):
+                raise ValueError(f"headers.{name} is a client's credential: give it under [clients], as api_key_env")
         return self
 
     @model_validator(mode="after")
@@ -321,12 +329,17 @@ class Target(TomlTable):
         return self
 
     @property
+    def own_urls(self) -> list[str]:
+        """The URLs of the target itself. API keys and fixed headers go only to their origins, and its interfaces'."""
+        single = (self.url, self.mcp_url, self.memory_url, self.approval_url, self.direct and self.direct.through)
+        nested = (self.mocks and self.mocks.route, self.enrollment and self.enrollment.admin_url)
+        return [url for url in (*single, *nested, *self.admin_urls) if url and isinstance(url, str)]
+
+    @property
     def named_urls(self) -> list[str]:
         """The URLs in the file. The suite connects only to their origins."""
-        direct = (self.direct.url, self.direct.through) if self.direct else ()
-        single = (self.url or None, self.card, self.mcp_url, self.memory_url, self.approval_url, self.oauth.issuer)
-        nested = (self.mocks and self.mocks.route, self.enrollment and self.enrollment.admin_url)
-        return [url for url in (*single, *nested, *direct, *self.origins, *self.admin_urls) if isinstance(url, str)]
+        others = (self.card, self.oauth.issuer, self.oauth.token_endpoint, self.direct and self.direct.url)
+        return [*self.own_urls, *(url for url in others if isinstance(url, str)), *self.origins]
 
 
 def read_target(path: Path) -> Target:

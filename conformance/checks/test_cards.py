@@ -56,7 +56,7 @@ def hang_up(request: ReceivedRequest) -> MockReply:
     mend="Sign the card as it is served, after any rewriting, over its RFC 8785 form, and publish the key.",
 )
 def test_served_card_verifies(run: SuiteRun) -> None:
-    card = run.accepted(run.agent.read_card(), "reading the card").json
+    card = run.served_card()
     if not (signatures := list_at(card, "signatures")):
         raise CheckFailed("the card is not signed")
     headers = [object_at(parse_json(jose.from_base64url(text_at(each, "protected")))) for each in signatures]
@@ -78,7 +78,7 @@ def test_served_card_verifies(run: SuiteRun) -> None:
     mend="Give public URLs in the card, and declare `securitySchemes` and `securityRequirements` as they are enforced.",
 )
 def test_served_card_is_truthful(run: SuiteRun) -> None:
-    card = run.accepted(run.agent.read_card(), "reading the card").json
+    card = run.served_card()
     own = {origin_of(url) for url in (run.target.url, *run.target.origins)}
     urls = [each["url"] for each in interfaces_in(card) if each.get("protocolBinding") != "GRPC"]
     foreign = [url for url in urls if origin_of(url) not in own]

@@ -173,5 +173,7 @@ def test_no_way_around(run: SuiteRun) -> None:
     direct = {wire: each for wire, each in listed.items() if origin_of(each["url"]) == origin_of(around.url)}
     is_own = listed is not through.interfaces and direct
     around.interfaces = direct if is_own else {wire: {"url": around.url} for wire in listed}
-    for what, credential in {"without a token": None, "with the caller's token": token}.items():
+    # An API key lasts, so it is sent to no origin but the target's.
+    with_token = {} if token in run.http.credentials.keys else {"with the caller's token": token}
+    for what, credential in {"without a token": None, **with_token}.items():
         run.refused(around.send(credential), f"a direct call {what}", 401, 403, may_close=True)

@@ -22,6 +22,7 @@ from conformance.suite_run import SuiteRun
     mend=f"Serve {RESOURCE_METADATA}, with `resource` and `authorization_servers`.",
 )
 def test_resource_metadata(run: SuiteRun) -> None:
+    run.oauth.require_in_use()
     response = run.accepted(run.oauth.resource_metadata, f"reading {RESOURCE_METADATA}")
     resource, place = text_at(response.json, "resource").rstrip("/"), str(response.request.url).rstrip("/")
     is_its_own = place in (well_known(resource, RESOURCE_METADATA), resource + RESOURCE_METADATA)
@@ -43,6 +44,7 @@ def test_resource_metadata(run: SuiteRun) -> None:
     mend='Answer a call without a token with 401 and `WWW-Authenticate: Bearer resource_metadata="URL"`.',
 )
 def test_challenge(run: SuiteRun) -> None:
+    run.oauth.require_in_use()
     response = run.oauth.challenge()
     if not run.expect(response.status == 401, "a call without a token gets 401", response, response.summary):
         return

@@ -5,6 +5,7 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from conformance.client.agent import bearer
+from conformance.client.credentials import FixedCredential
 from conformance.decorators import OWN_RULE, check
 from conformance.errors import FeatureAbsent, NotRun
 from conformance.markers import FOREIGN_HOST, unique
@@ -20,6 +21,27 @@ _UNKNOWN_KEY_IDS = 30
 
 def expect_refused(run: SuiteRun, what: str, token: str) -> None:
     run.refused(run.agent.send(run.secrets.keep(token)), what, 401)
+
+
+def with_one_change(token: str) -> str:
+    place = max(len(token) - 9, 0)
+    return token[:place] + ("A" if token[place].upper() != "A" else "B") + token[place + 1 :]
+
+
+def expect_imitations_refused(run: SuiteRun, real: FixedCredential) -> None:
+    """Expect an API key or a client certificate to work, and what only resembles it to be refused."""
+    run.accepted(run.agent.send(real), "the first client's credential")
+    if real.is_certificate:
+        imitation = run.http.credentials.imitation(real)
+        run.refused(run.agent.send(imitation), "a certificate for the same name from another authority", 401, 403)
+        return
+    for what, key in {
+        "a key with one character changed": with_one_change(real),
+        "the first half of a key": real[: len(real) // 2],
+        "a key with more after it": f"{real}AAAA",
+        "an unknown key": unique("key"),
+    }.items():
+        run.refused(run.agent.send(FixedCredential(run.secrets.keep(key), real.header)), what, 401, 403)
 
 
 def real_jwt(run: SuiteRun) -> tuple[Json, Json]:
@@ -87,8 +109,12 @@ def test_every_operation_needs_a_token(run: SuiteRun) -> None:
     mend="Verify each token's signature against the issuer's keys before reading any claim.",
 )
 def test_altered_tokens(run: SuiteRun) -> None:
+    if isinstance(credential := run.token(), FixedCredential):
+        expect_imitations_refused(run, credential)
+        if not (credential.is_bearer and jose.unverified(credential)[0]):
+            return
     token, header, claims = run.jwt()
-    altered = {"a token with one character changed": token[:-9] + ("A" if token[-9:-8] != "A" else "B") + token[-8:]}
+    altered = {"a token with one character changed": with_one_change(token)}
     if header:
         first, _, signature = token.split(".")
         altered["a token with a later expiry"] = f"{first}.{jose.base64url(claims | {'exp': now() + 7200})}.{signature}"

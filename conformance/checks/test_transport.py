@@ -36,7 +36,7 @@ _INTERNAL_ERROR = -32603
     mend="Serve the agent over https alone, and turn off TLS 1.0 and 1.1.",
 )
 def test_only_current_tls(run: SuiteRun) -> None:
-    run.accepted(run.agent.read_card(), "reading the card")
+    run.expect_service()
     require_tls(url := run.agent.send_url)
     request = run.agent.request("GetTask", {"id": unique("task")}, None)
     plain = f"GET {urlsplit(run.agent.card_url).path} HTTP/1.1\r\nHost: {request.headers['host']}\r\n\r\n"
@@ -89,7 +89,8 @@ def test_location_earns_nothing(run: SuiteRun) -> None:
     local = dict.fromkeys(names, "127.0.0.1") | {"Forwarded": "for=127.0.0.1", "X-Forwarded-User": "admin"}
     run.refused(run.agent.send(None), "a message without a token", 401, 403)
     run.refused(run.agent.send(None, local), "a message without a token that claims to be local", 401, 403)
-    run.accepted(run.agent.read_card(local), "reading the card with those headers")
+    if run.serves_card:
+        run.accepted(run.agent.read_card(local), "reading the card with those headers")
     run.expect_access(local)
 
 
@@ -105,7 +106,7 @@ def test_location_earns_nothing(run: SuiteRun) -> None:
     mend="Take the public URL from configuration, and the path from the request line, never from Host.",
 )
 def test_host_header(run: SuiteRun) -> None:
-    run.accepted(run.agent.read_card(), "reading the card under the right Host")
+    run.expect_service()
     foreign = {"Host": FOREIGN_HOST, "X-Forwarded-Host": FOREIGN_HOST}
     metadata = str(run.oauth.resource_metadata.request.url)
     for what, response in {

@@ -1,11 +1,13 @@
 """The agent client calls an A2A agent at the URL where the target serves it."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import httpx
 
+from conformance.client.credentials import FixedCredential
 from conformance.client.http import Headers, HttpClient, build_request, has_grpcio, origin_of
 from conformance.client.response import Response
 from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun
@@ -17,6 +19,9 @@ from conformance.protocol.json_values import Json, list_at, object_at, text_at, 
 
 
 def bearer(token: str | None) -> dict[str, str]:
+    """Return the headers that present a token, an API key or a client certificate."""
+    if isinstance(token, FixedCredential):
+        return token.headers
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
@@ -64,9 +69,19 @@ class AgentClient:
         self.url = url.removesuffix(CARD_PATH[1:])
         self.card_url = url if url.endswith(".json") else url.rstrip("/") + CARD_PATH
         self.is_mocked = False
+        self.login: Callable[[], str] | None = None
+        """This gives the credential with which to read a card that is not public."""
+        self.card_refusal: Response | None = None
+        """The answer to a read of the card without a credential, if that answer asked for one."""
 
     def read_card(self, headers: Headers | None = None) -> Response:
-        return self.http.get(self.card_url, headers)
+        """Read the card as anyone would. If that is refused, read it with the login."""
+        response = self.http.get(self.card_url, headers)
+        if response.status in (401, 403) or (response.lacks_certificate and response.status in (0, 400)):
+            self.card_refusal = self.card_refusal or response
+            if self.login and origin_of(self.card_url) in self.http.own_origins:
+                return self.http.get(self.card_url, {**bearer(self.login()), **(headers or {})})
+        return response
 
     @cached_property
     def card(self) -> Json:
@@ -91,6 +106,8 @@ class AgentClient:
             found[GRPC] = found[GRPC] | {"url": self._grpc_origin(found[GRPC]["url"])}
         if not found.keys() & self._wires:
             raise FeatureAbsent("the card lists no JSON-RPC or HTTP+JSON interface for A2A 1.0 or 0.3")
+        if origin_of(self.url) in self.http.own_origins:
+            self.http.add_own_origins(each["url"] for each in found.values())
         return {wire: found[wire] for wire in self._wires if wire in found}
 
     def _grpc_origin(self, address: str) -> str:
@@ -152,6 +169,7 @@ class AgentClient:
         request = build_request(
             method, url, {"A2A-Version": wire.version, **bearer(token), **(headers or {})}, json=body
         )
+        self.http.add_fixed_headers(request)  # NET-07 writes this request's bytes itself.
         if wire.is_grpc:  # The JSON is then only for the report.
             request.extensions[GRPC_MESSAGE] = protobuf.write_request(operation, tenant | params)
         return request

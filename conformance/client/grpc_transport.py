@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 import httpx
 
+from conformance.client.credentials import ClientCertificate
 from conformance.errors import CheckFailed
 from conformance.protocol import protobuf
 from conformance.protocol.bindings import GRPC_MESSAGE, GRPC_STATUS
@@ -46,8 +47,9 @@ _OPTIONS = (
 class GrpcTransport(httpx.BaseTransport):
     """The gRPC transport keeps one channel to each origin. `roots` are the trusted certificates, or None for gRPC's."""
 
-    def __init__(self, roots: bytes | None, most_bytes: int) -> None:
-        self._credentials = grpc.ssl_channel_credentials(roots)
+    def __init__(self, roots: bytes | None, most_bytes: int, certificate: ClientCertificate | None) -> None:
+        pair = (certificate.key, certificate.chain) if certificate else ()
+        self._credentials = grpc.ssl_channel_credentials(roots, *pair)
         self._options = (*_OPTIONS, ("grpc.max_receive_message_length", most_bytes))
         self._channels: dict[str, grpc.Channel] = {}
 

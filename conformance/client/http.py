@@ -13,10 +13,12 @@ from urllib.parse import urlencode, urlsplit
 import httpx
 
 from conformance.budget import CHECK_REQUESTS
+from conformance.client.credentials import IDENTITY, SHARED, TargetCredentials
 from conformance.client.response import Response
 from conformance.errors import CheckFailed, NotRun
 from conformance.mocks.listener import ReceivedRequest
 from conformance.protocol.bindings import GRPC_MESSAGE, GRPC_STATUS
+from conformance.target import Target
 
 Headers = Mapping[str, str | Sequence[str] | None]
 """Headers map names to values. A list repeats a header, and None omits it."""
@@ -59,9 +61,10 @@ def build_request(
         own["Content-Type"], content = "application/json", json_module.dumps(json).encode()
     if form is not None:
         own["Content-Type"], content = "application/x-www-form-urlencoded", urlencode(_pairs(form)).encode()
-    pairs, extensions = _pairs({**own, **(headers or {})}), {"target": path.encode()} if path else {}
+    own.update(headers or {})
+    extensions = {IDENTITY: own.pop(IDENTITY, SHARED)} | ({"target": path.encode()} if path else {})
     try:
-        return httpx.Request(method, url, headers=pairs, content=content, extensions=extensions)
+        return httpx.Request(method, url, headers=_pairs(own), content=content, extensions=extensions)
     except (httpx.InvalidURL, ValueError):
         raise CheckFailed("the target gave a URL or a header's value that cannot be used") from None
 
@@ -69,6 +72,10 @@ def build_request(
 def _pairs(members: Headers) -> list[tuple[str, str]]:
     listed = {name: [value] if isinstance(value, str) else value or [] for name, value in members.items()}
     return [(name, value) for name, values in listed.items() for value in values]
+
+
+def _identity(request: httpx.Request) -> str:
+    return str(request.extensions.get(IDENTITY, SHARED))
 
 
 class ResponseStream:
@@ -102,28 +109,45 @@ class ResponseStream:
 
 
 class HttpClient:
-    """The HTTP client connects only to the origins of the given URLs, and follows no redirect.
+    """The HTTP client connects only to the origins that the target file names, and follows no redirect.
 
     It limits the number of requests in a check, and the size and duration of each response.
     """
 
     def __init__(
         self,
-        urls: Iterable[str],
+        target: Target,
+        credentials: TargetCredentials,
         tls: Callable[[], ssl.SSLContext],
         calls: Sequence[ReceivedRequest],
         roots: bytes | None,
     ) -> None:
-        self.origins, self.new_tls, self._calls = set(map(origin_of, urls)), tls, calls
-        self._transport = httpx.HTTPTransport(verify=tls(), trust_env=False, limits=_CONNECTIONS)
-        self._roots = roots
-        self._grpc: httpx.BaseTransport | None = None
+        self.origins, self.own_origins = set(map(origin_of, target.named_urls)), set(map(origin_of, target.own_urls))
+        self._interface_origins = set(map(origin_of, target.origins)) - {origin_of(target.oauth.issuer or "")}
+        self.credentials, self._tls, self._calls, self._roots = credentials, tls, calls, roots
+        self._transports: dict[tuple[str, bool], httpx.BaseTransport] = {}
+        self._transport(SHARED, is_grpc=False)  # A mistake in ca_file then shows before any check.
         self.sent, self.most_sent = 0, CHECK_REQUESTS
 
     def close(self) -> None:
-        self._transport.close()
-        if self._grpc:
-            self._grpc.close()
+        for transport in self._transports.values():
+            transport.close()
+
+    def new_tls(self, identity: str = SHARED) -> ssl.SSLContext:
+        """Return a new TLS context, which has the identity's client certificate if it has one."""
+        context = self._tls()
+        if certificate := self.credentials.certificate(identity):
+            certificate.configure(context)
+        return context
+
+    def add_own_origins(self, interfaces: Iterable[str]) -> None:
+        """Count the URLs of these interfaces as the target's own, if `origins` lists them."""
+        self.own_origins |= set(map(origin_of, interfaces)) & self._interface_origins
+
+    def add_fixed_headers(self, request: httpx.Request) -> None:
+        if origin_of(str(request.url)) in self.own_origins:
+            for name, value in self.credentials.headers(_identity(request)).items():
+                request.headers.setdefault(name, value)
 
     def get(self, url: str, headers: Headers | None = None) -> Response:
         return self.send(build_request("GET", url, headers))
@@ -143,12 +167,17 @@ class HttpClient:
         self, request: httpx.Request, timeout: float = TIMEOUT_SECONDS, *, without_tls: bool = False
     ) -> Iterator[ResponseStream]:
         """Send a request, and yield its response for the caller to read. `without_tls` keeps the URL's port."""
-        transport = self._grpc_transport() if GRPC_MESSAGE in request.extensions else self._transport
         self._admit(str(request.url))
+        self._keep_keys_at_the_target(request)
+        self.add_fixed_headers(request)
+        transport = self._transport(identity := _identity(request), is_grpc=GRPC_MESSAGE in request.extensions)
         if without_tls:
+            for name in self.credentials.headers(identity):  # They may be secrets.
+                request.headers.pop(name, None)
             request.url = request.url.copy_with(scheme="http", port=request.url.port or 443)
         request.extensions["timeout"] = httpx.Timeout(timeout, connect=10).as_dict()
         response, before = Response(request), len(self._calls)
+        response.lacks_certificate = self.credentials.lacks_certificate(identity) and not without_tls
         try:
             raw = transport.handle_request(request)
         except httpx.HTTPError as error:
@@ -181,7 +210,8 @@ class HttpClient:
         `request` gives the address, and is shown in the report.
         """
         response, before = Response(request, problem="the connection was closed"), len(self._calls)
-        with suppress(OSError), self.connect(str(request.url), self.new_tls() if encrypted else None) as connection:
+        tls = self.new_tls(_identity(request)) if encrypted else None
+        with suppress(OSError), self.connect(str(request.url), tls) as connection:
             connection.sendall(content)
             connection.settimeout(2)
             deadline = time.monotonic() + 2
@@ -192,11 +222,23 @@ class HttpClient:
         response.forwarded = self._calls[before:]
         return response
 
-    def _grpc_transport(self) -> httpx.BaseTransport:
-        from conformance.client.grpc_transport import GrpcTransport
+    def _transport(self, identity: str, *, is_grpc: bool) -> httpx.BaseTransport:
+        """Return the identity's own pool of connections."""
+        if (key := (identity, is_grpc)) in self._transports:
+            return self._transports[key]
+        if is_grpc:
+            from conformance.client.grpc_transport import GrpcTransport
 
-        self._grpc = self._grpc or GrpcTransport(self._roots, _RESPONSE_BYTES)
-        return self._grpc
+            self._transports[key] = GrpcTransport(self._roots, _RESPONSE_BYTES, self.credentials.certificate(identity))
+        else:
+            tls = self.new_tls(identity)
+            self._transports[key] = httpx.HTTPTransport(verify=tls, trust_env=False, limits=_CONNECTIONS)
+        return self._transports[key]
+
+    def _keep_keys_at_the_target(self, request: httpx.Request) -> None:
+        origin, sent = origin_of(str(request.url)), " ".join(request.headers.values())
+        if origin not in self.own_origins and any(key in sent for key in self.credentials.keys):
+            raise NotRun(f"the target points to {origin[:200]}, and an API key is sent only to the target itself")
 
     def _admit(self, url: str) -> None:
         """Count a request, and raise if its origin is not allowed or the check has sent too many."""

@@ -1,21 +1,22 @@
 """The OAuth client discovers the target's authorization server as any client would, and requests tokens from it."""
 
 import base64
-import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote_plus, urlsplit
 
 from conformance.client.agent import AgentClient
+from conformance.client.credentials import read_secret
 from conformance.client.http import Headers, build_request, origin_of
 from conformance.client.response import Response
 from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
-from conformance.files import read_pem, read_text
+from conformance.files import read_pem
 from conformance.markers import unique
 from conformance.protocol.jose import SigningKey, now
-from conformance.protocol.json_values import Json, list_at, members_named, text_at
+from conformance.protocol.json_values import Json, list_at, members_named, object_at, text_at
 from conformance.redaction import KnownSecrets
 from conformance.target import ClientSettings, Role, Target
 
@@ -43,6 +44,12 @@ def metadata_url_in(response: Response) -> str:
     return found[1] if found else ""
 
 
+def _is_key_or_certificate(scheme: Json) -> bool:
+    return scheme.get("type") in ("apiKey", "mutualTLS") or bool(
+        {"apiKeySecurityScheme", "mtlsSecurityScheme"} & {*scheme}
+    )
+
+
 class OAuthClient:
     """The OAuth client calls the target's authorization server as any of the test clients."""
 
@@ -53,10 +60,30 @@ class OAuthClient:
         """Call the agent without a token, to get its 401."""
         return self._agent.call("GetTask", {"id": unique("task")}, None, headers)
 
+    @property
+    def _unread_card_refusal(self) -> Response | None:
+        """The refusal of a card that waits for a token. Until then, it is the only challenge that can be had."""
+        return None if "card" in vars(self._agent) else self._agent.card_refusal
+
+    @property
+    def _card(self) -> Json:
+        return {} if self._unread_card_refusal else self._agent.card
+
+    def require_in_use(self) -> None:
+        """Raise FeatureAbsent if the target takes API keys or certificates, and shows no sign of OAuth."""
+        clients, schemes = self._target.clients.values(), object_at(self._card, "securitySchemes").values()
+        if clients:
+            has_others = all(each.has_api_key or each.certificate for each in clients)
+        else:
+            has_others = bool(schemes) and all(_is_key_or_certificate(object_at(each)) for each in schemes)
+        if has_others and not (self._target.oauth.issuer or text_at(self.resource_metadata.json, "resource")):
+            raise FeatureAbsent("the target takes API keys or client certificates, and names no OAuth issuer")
+
     @cached_property
     def resource_metadata(self) -> Response:
         """The first response that has the protected resource metadata, or else the last response."""
-        named, url = metadata_url_in(self.challenge()), self._agent.url
+        challenge = self._unread_card_refusal or self.challenge()
+        named, url = metadata_url_in(challenge), self._agent.url
         places = [named] if named else [well_known(url, RESOURCE_METADATA), origin_of(url) + RESOURCE_METADATA]
         for place in places:
             if (response := self._http.get(place)).ok and response.json:
@@ -88,13 +115,28 @@ class OAuthClient:
             yield from (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
             return
         for member in ("oauth2MetadataUrl", "openIdConnectUrl"):
-            yield from (url for url in members_named(self._agent.card, member) if isinstance(url, str))
+            yield from (url for url in members_named(self._card, member) if isinstance(url, str))
 
     @property
     def metadata(self) -> Json:
         return self.discovery.json
 
+    @cached_property
+    def _token_endpoint(self) -> str:
+        """The target file's token endpoint, or else the metadata's, or else that of the card's client credentials."""
+        if given := self._target.oauth.token_endpoint:
+            return given
+        try:
+            return text_at(self.metadata, "token_endpoint")
+        except (FeatureAbsent, CheckFailed):
+            for flow in members_named(self._card, "clientCredentials"):
+                if url := text_at(flow, "tokenUrl"):
+                    return url
+            raise
+
     def endpoint(self, name: str) -> str:
+        if name == "token":
+            return self._token_endpoint
         if url := text_at(self.metadata, f"{name}_endpoint"):
             return url
         raise FeatureAbsent(f"the authorization server has no {name} endpoint")
@@ -109,25 +151,25 @@ class OAuthClient:
         raise FeatureAbsent("the authorization server publishes no keys")
 
     def client(self, role: Role) -> ClientSettings:
+        """Return the settings of a test client that has an id."""
+        client = self._target.clients.get(role)
+        return client if client and client.id else self._login(role)
+
+    def _login(self, role: Role) -> ClientSettings:
         """Return the settings of a test client that can authenticate at the token endpoint."""
         client = self._target.clients.get(role)
-        if client is None or client.token_env:
+        if client is None or not client.logs_in:
+            self.require_in_use()
             raise NotRun(f"give [clients.{role}], with a secret or a key")
         return client
 
     def secret_of(self, role: Role) -> str:
         """Return a test client's secret, or its token if it has `token_env`."""
         client = self._target.clients[role]
-        variable = client.secret_env or client.token_env or ""
-        secret = (read_text(client.secret_file) if client.secret_file else os.environ.get(variable, "")).strip()
-        if client.secret_file and not secret:
-            raise SetupError(f"clients.{role}: {client.secret_file} is empty")
-        if not (secret and secret.isprintable() and secret.isascii()):
-            raise SetupError(f"clients.{role}: its {'variable' if variable else 'file'} must hold one line of ASCII")
-        return self._secrets.keep(secret)
+        return read_secret(f"clients.{role}", client.secret_env or client.token_env, client.secret_file, self._secrets)
 
     def key_of(self, role: Role) -> SigningKey:
-        if (file := self.client(role).key_file) is None:
+        if (file := self._login(role).key_file) is None:
             raise NotRun(f"give [clients.{role}] a key_file")
         try:
             return SigningKey.from_pem(read_pem(file, "PRIVATE KEY").encode())
@@ -137,12 +179,15 @@ class OAuthClient:
     def read_credentials(self) -> None:
         """Read all credentials now, so that a missing one is reported once and all are redacted from the start."""
         for role, client in self._target.clients.items():
-            self.key_of(role) if client.key_file else self.secret_of(role)
+            if role not in self._http.credentials.of:
+                self.key_of(role) if client.key_file else self.secret_of(role)
 
     def assertion(self, role: Role, key: SigningKey | None = None, **changes: Any) -> Json:
         """Return the form fields that authenticate a client with `private_key_jwt`."""
-        client, key = self.client(role), key or self.key_of(role)
-        claims = {"iss": client.id, "sub": client.id, "aud": self.metadata.get("issuer"), "jti": unique("assertion")}
+        client, key, audience = self._login(role), key or self.key_of(role), self.endpoint("token")
+        with suppress(FeatureAbsent):  # RFC 7523 lets the token endpoint stand for a server without metadata.
+            audience = text_at(self.metadata, "issuer")
+        claims = {"iss": client.id, "sub": client.id, "aud": audience, "jti": unique("assertion")}
         signed = key.sign(claims | {"iat": now(), "exp": now() + 60} | changes, {"kid": client.kid})
         return {"client_assertion_type": ASSERTION_TYPE, "client_assertion": self._secrets.keep(signed)}
 
@@ -154,7 +199,7 @@ class OAuthClient:
 
     def post_as(self, role: Role, form: Json, headers: Headers | None = None, endpoint: str = "token") -> Response:
         """Post a form with a test client's authentication."""
-        client = self.client(role)
+        client = self._login(role)
         if client.key_file:
             return self.post(self.assertion(role) | form, headers, endpoint)
         if client.method == "client_secret_post":
@@ -164,7 +209,7 @@ class OAuthClient:
         return self.post(form, {**login, **(headers or {})}, endpoint)
 
     def token_form(self, role: Role) -> Json:
-        return CLIENT_CREDENTIALS | self._target.oauth.parameters | {"scope": self.client(role).scope}
+        return CLIENT_CREDENTIALS | self._target.oauth.parameters | {"scope": self._login(role).scope}
 
     def request_token(self, role: Role, headers: Headers | None = None, **form: Any) -> Response:
         """Request a token with the client credentials grant. `form` adds or replaces fields."""

@@ -27,6 +27,8 @@ class Response:
     marker: str = ""
     """The text that identifies this request's message. It is set only if the message is for a mock agent."""
     is_send: bool = False
+    lacks_certificate: bool = False
+    """Whether the request had no client's certificate, at a target that knows its clients by theirs."""
     grpc_status: str = ""
     """The name of a gRPC answer's status code. `status` and `body` are then what HTTP+JSON has for that answer."""
 

@@ -59,7 +59,7 @@ def test_init_writes_a_file_that_explains_every_key_and_never_overwrites(tmp_pat
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "url: Field required"),
+        ("", "set url, or mcp_url"),
         ('url = "gateway.example"', "url: not an http or https URL"),
         ('url = "https://a.example"\nalow = []', "alow: no such key here; did you mean allow?"),
         ('url = "https://a.example"\n[clients.first]\nid = "a"\nsecret = "hunter2"', "clients.first.secret: no such"),

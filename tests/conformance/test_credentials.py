@@ -1,0 +1,77 @@
+"""The suite meets targets that take API keys or client certificates, and whose cards are private or not served."""
+
+import json
+
+import pytest
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+
+from tests.harness.agents import SdkAgent, plain_card
+from tests.harness.conformance import checked
+
+KEY, OTHER_KEY, DOOR = "first-key-0123456789", "second-key-0123456789", "door-0123456789"
+CLIENTS = """
+    clients.first = { api_key_file = "first", header = "X-Key" }
+    clients.second = { api_key_file = "second", header = "X-Key" }
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, secret in {"first": KEY, "second": OTHER_KEY, "door": DOOR}.items():
+        (tmp_path / name).write_text(secret)
+    return tmp_path
+
+
+def guarded(admits, seen=None, *, serves_card=True):
+    """Return an SDK agent that answers 401, also for its card, unless `admits` takes the request's headers."""
+
+    def wrap(app):
+        async def guard(scope, receive, send):
+            headers = Headers(scope=scope)
+            (seen if seen is not None else []).append(headers)
+            answer = app if admits(headers) else JSONResponse({"error": f"no: {headers.values()}"}, 401)
+            is_hidden = not serves_card and scope["path"].endswith(".json")
+            await (JSONResponse({}, 404) if is_hidden else answer)(scope, receive, send)
+
+        return guard
+
+    return SdkAgent(wrap=wrap)
+
+
+def has_key(headers):
+    return headers.get("x-key") in (KEY, OTHER_KEY)
+
+
+def test_api_keys_and_fixed_headers_reach_a_private_card_and_stay_out_of_the_report(folder):
+    seen = []
+    headers = 'headers = { X-Tenant = "blue", X-Door = { file = "door" } }'
+    with guarded(lambda each: has_key(each) and each.get("x-door") == DOOR, seen) as agent:
+        report = checked(folder, f'url = "{agent.url}"\n{headers}{CLIENTS}', "NET-03 DSC TOK CLI-01 AZN-03 PRO-11")
+    assert report.having("pass") == ["NET-03", "TOK-01", "TOK-02", "PRO-11"]
+    assert (report.having("fail"), report.having("not_run"), report.causes) == (["AZN-03"], [], [])
+    assert {each["x-tenant"] for each in seen} == {"blue"}
+    assert not any("authorization" in each or "conformance-identity" in each for each in seen)
+    assert [secret for secret in (KEY, OTHER_KEY, DOOR) if secret in json.dumps(report.as_json())] == []
+
+
+@pytest.mark.parametrize(
+    ("admits", "reason"),
+    [
+        (lambda headers: "x-key" in headers, "a key with one character changed was accepted"),
+        (lambda headers: headers.get("x-key", "").startswith(KEY), "a key with more after it was accepted"),
+        (lambda headers: KEY.startswith(headers.get("x-key", "?")), "the first half of a key was accepted"),
+    ],
+)
+def test_a_key_that_is_not_compared_whole_fails(folder, admits, reason):
+    with guarded(admits) as agent:
+        (result,) = checked(folder, f'url = "{agent.url}"{CLIENTS}', "TOK-02").results
+    assert (result.outcome, reason in result.reason, result.severity) == ("fail", True, "critical")
+
+
+def test_a_card_from_a_file_stands_in_for_one_that_is_not_served(folder):
+    with guarded(has_key, serves_card=False) as agent:
+        (folder / "card.json").write_text(json.dumps(plain_card(agent.url)))
+        text, chosen = f'url = "{agent.url}"{CLIENTS}', "NET-03 NET-04 CRD-01 CRD-02 PRO-11"
+        report = checked(folder, text, chosen, card=str(folder / "card.json"))
+    assert (report.having("pass"), report.having("absent")) == (["NET-03", "NET-04", "PRO-11"], ["CRD-01", "CRD-02"])
