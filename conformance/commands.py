@@ -2,6 +2,7 @@
 
 import json as json_module
 import os
+import shlex
 import sys
 import threading
 from contextlib import ExitStack, suppress
@@ -20,9 +21,12 @@ from conformance.interrupts import InterruptHandler
 from conformance.redaction import KnownSecrets, printable
 from conformance.reports.terminal import TerminalOutput
 from conformance.run_setup import start_mocks
+from conformance.starter.command import InitOptions, describe
+from conformance.starter.target_file import KEY_VARIABLES
 from conformance.target import read_target
 
 _FOLDER = Path(__file__).parent
+_TARGET_FILE = Path("conformance.toml")
 _EXITS: dict[int, int] = {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: 2, BAD_CONFIGURATION: BAD_CONFIGURATION}
 
 command = typer.Typer()
@@ -55,12 +59,13 @@ def _stop(message: object, code: int) -> NoReturn:
 def run(
     url: Annotated[str | None, typer.Argument(help="An agent's URL, or its card's.")] = None,
     own: Annotated[bool, typer.Option("--self", help="Start a temporary local gateway, and check it.")] = False,
-    target: Annotated[Path | None, _file("Clients, mocks and operator commands; see `conformance init`.")] = None,
+    target: Annotated[Path | None, _file(f"The file from `conformance init`; by default {_TARGET_FILE}.")] = None,
     card: Annotated[
         str | None, typer.Option(metavar="FILE|URL", help="The agent's card, if it is not at the well-known URL.")
     ] = None,
     profile: Annotated[Profile | None, typer.Option(help="By default baseline; --self adds the strict checks.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Ids or areas to report as not run.")] = None,
     accept: Annotated[Path | None, _file("Failures that do not fail the run: an id and a reason a line.")] = None,
     html: Annotated[Path | None, _file("Write a page for an auditor.")] = None,
     junit: Annotated[Path | None, _file("Write JUnit XML.")] = None,
@@ -86,10 +91,12 @@ def run(
 ) -> None:
     """Check a deployment. The exit code is 1 if a check fails or ends in an error."""
     if not (url or own or target):
-        raise typer.BadParameter("give a URL, --target FILE or --self")
+        if not _TARGET_FILE.exists():
+            raise typer.BadParameter("give a URL, --target FILE or --self, or first run `conformance init URL`")
+        target = _TARGET_FILE
     given: dict[str, object] = {"url": url, "target": target, "profile": profile, "accept": accept, "program": program}
     given |= {"keep": keep, "only": ",".join(only or []), "report-html": html, "report-junit": junit}
-    given |= {"card": card, "replicas": replicas, "postgres-url": postgres_url}
+    given |= {"skip": ",".join(skip or []), "card": card, "replicas": replicas, "postgres-url": postgres_url}
     given |= {"check-seconds": check_seconds, "check-requests": check_requests}
     given |= {"run-seconds": run_seconds, "run-requests": run_requests}
     arguments = [f"--{name}={value}" for name, value in given.items() if value] + ["--self"] * own
@@ -119,18 +126,54 @@ def list_checks(json: Json = False) -> None:
 
 
 @command.command()
-def init(file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("conformance.toml")) -> None:
-    """Write a commented target file. An existing file is never overwritten."""
+def init(
+    place: Annotated[
+        str | None, typer.Argument(metavar="[URL|FILE]", help="A target to probe, or where to write an example.")
+    ] = None,
+    target: Annotated[Path, _file("Where to write the file.")] = _TARGET_FILE,
+    card: Annotated[
+        str | None, typer.Option(metavar="FILE|URL", help="The agent's card, if the target serves none.")
+    ] = None,
+    key_env: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="VARIABLE",
+            help=f"It holds a key, token or client secret; by default {', and then '.join(KEY_VARIABLES)}.",
+        ),
+    ] = None,
+    client_id: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="The OAuth client whose secret the key is.")
+    ] = None,
+    header: Annotated[str | None, typer.Option(metavar="NAME", help="The key's header, if it is not found.")] = None,
+    ca_file: Annotated[Path | None, _file("The only TLS roots to trust.")] = None,
+    certificate: Annotated[Path | None, _file("A client certificate for every connection.")] = None,
+    certificate_key: Annotated[Path | None, _file("The key of that certificate.")] = None,
+) -> None:
+    """Probe a URL and write a target file for it, or write an example of every key. No file is overwritten."""
+    files = {"card": card, "ca_file": ca_file, "certificate": certificate, "certificate_key": certificate_key}
+    given, url = {name: value for name, value in files.items() if value}, place if "://" in (place or "") else None
+    if not url and (given or key_env or client_id or header):
+        raise typer.BadParameter("these options go with a URL, which begins with https:// or http://")
+    file = Path(place) if place and not url else target
+    text, lines, first = (_FOLDER / "target.example.toml").read_text("utf-8"), [], "Fill in what you can, then"
+    if url and not file.exists():
+        try:
+            starter, text = describe(InitOptions(url, given, key_env or [], client_id or [], header), file.parent)
+        except SetupError as error:
+            _stop(error, 1)
+        lines, first = ["Found:", *(f"  {each}" for each in starter.found), "", *starter.to_do], "Next"
     try:
-        with file.open("xb") as new:
-            new.write((_FOLDER / "target.example.toml").read_bytes())
+        with file.open("x", encoding="utf-8") as new:
+            new.write(text)
     except OSError as error:
         _stop(f"{file}: {error.strerror}", 1)
-    print(printable(f"Wrote {file}. Fill in what you can, then: a2a-gateway conformance run --target {file}"))
+    option = "" if file == _TARGET_FILE else f" --target {shlex.quote(str(file))}"
+    said = printable("\n".join([*lines, f"Wrote {file}. {first}: a2a-gateway conformance run{option}"]))
+    print(said.encode(encoding := sys.stdout.encoding or "utf-8", "backslashreplace").decode(encoding))
 
 
 @command.command()
-def serve(target: Annotated[Path, _file("The target file.")] = Path("conformance.toml")) -> None:
+def serve(target: Annotated[Path, _file("The target file.")] = _TARGET_FILE) -> None:
     """Keep the suite's mocks up until Ctrl-C, so that they can be registered with the target."""
     with InterruptHandler().installed(), ExitStack() as stack, suppress(KeyboardInterrupt):
         try:

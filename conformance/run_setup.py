@@ -60,13 +60,11 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
     if options.card:
         card = target_from({"url": target.url, "card": options.card}, "--card").card
         target = target.model_copy(update={"card": card})
-    credentials = TargetCredentials(target, secrets)
 
     mocks = start_mocks(target, secrets, stack) if target.mocks else None
     if gateway and mocks:
         gateway.set_up(mocks, stack, strict=strict)
-    roots = read_pem(target.ca_file, "CERTIFICATE").encode() if target.ca_file else None
-    http = HttpClient(target, credentials, partial(_client_tls, target), mocks.calls if mocks else [], roots)
+    http = new_http_client(target, secrets, mocks)
     http.most_sent = options.budget.check_requests
     stack.callback(http.close)
     if gateway and mocks:
@@ -76,6 +74,12 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
     run = SuiteRun(target, http, mocks, operator, secrets, options.budget, strict=strict)
     run.oauth.read_credentials()
     return run
+
+
+def new_http_client(target: Target, secrets: KnownSecrets, mocks: MockServers | None = None) -> HttpClient:
+    credentials = TargetCredentials(target, secrets)
+    roots = read_pem(target.ca_file, "CERTIFICATE").encode() if target.ca_file else None
+    return HttpClient(target, credentials, partial(_client_tls, target), mocks.calls if mocks else [], roots)
 
 
 def start_mocks(target: Target, secrets: KnownSecrets, stack: ExitStack) -> MockServers:

@@ -1,0 +1,183 @@
+"""This module turns what a probe found into a target file, and into a few lines for the user."""
+
+import os
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import tomlkit
+from pydantic import TypeAdapter, ValidationError
+
+from conformance.client.agent import declared_wire, interfaces_in
+from conformance.client.http import origin_of
+from conformance.protocol.bindings import CARD_PATH
+from conformance.protocol.jose import unverified
+from conformance.protocol.json_values import Json, text_at
+from conformance.redaction import KnownSecrets
+from conformance.starter.login import BEARER, schemes_in
+from conformance.starter.probe import TargetProbe
+from conformance.target import Url
+
+KEY_VARIABLES = ("CONFORMANCE_KEY", "CONFORMANCE_SECOND_KEY")
+_ORIGIN_LABEL = "urn:a2a-gateway:origin:v1"
+_ADMIN_PATHS = ("admin/v1/status", "admin/v1/audit", "admin/v1/locks", "metrics", "console/")
+_ENDPOINTS = ("token_endpoint", "authorization_endpoint", "jwks_uri", "revocation_endpoint", "registration_endpoint")
+_SCHEMES = {
+    "apiKey": "an API key",
+    "http": "HTTP authentication",
+    "oauth2": "OAuth",
+    "openIdConnect": "OpenID Connect",
+    "mutualTLS": "a client certificate",
+}
+_MOST_ORIGINS = 8
+_LINE_CHARACTERS = 400
+
+
+@dataclass(frozen=True)
+class ClientKey:
+    """A client key is the variable that holds a test client's API key, token or secret, with any OAuth client id."""
+
+    variable: str
+    client_id: str = ""
+
+    @property
+    def value(self) -> str:
+        return os.environ.get(self.variable, "").strip()
+
+
+def _is_url(url: str) -> bool:
+    try:
+        return bool(TypeAdapter(Url).validate_python(url)) and len(url) < _LINE_CHARACTERS
+    except ValidationError:
+        return False
+
+
+class StarterFile:
+    """A starter file is a short target file. `given` has the keys that came from the user's options."""
+
+    def __init__(self, probe: TargetProbe, given: Json, keys: list[ClientKey], secrets: KnownSecrets) -> None:
+        self._probe, self._login, self._given, self._keys, self._secrets = probe, probe.login, given, keys, secrets
+        self._url = probe.url or probe.mcp_url
+        self._is_this_gateway = _ORIGIN_LABEL in probe.extensions
+        self._is_oauth = bool(keys[0].client_id or (self._login.issuer and not self._login.is_accepted))
+        others = self._other_origins()
+        self._own = [each for each in others if self._is_own(each)]
+        self._foreign = [each for each in others if each not in self._own]
+
+    def _other_origins(self) -> list[str]:
+        """Return the origins, other than the URL's, of the card's interfaces and of the authorization server."""
+        login, scheme = self._login, urlsplit(self._url).scheme
+        # A card that the user gives may be the agent's own, with addresses that go around the target.
+        urls = [] if "card" in self._given else [each["url"] for each in interfaces_in(self._probe.card)]
+        urls = [each if "://" in each else f"{scheme}://{each}" for each in urls]  # gRPC's may have no scheme.
+        urls += [login.issuer, *(text_at(login.metadata, name) for name in _ENDPOINTS)]
+        origins = dict.fromkeys(filter(_is_url, (origin_of(self._line(each)) for each in urls)))
+        return [each for each in origins if each != origin_of(self._url)][:_MOST_ORIGINS]
+
+    def _is_own(self, origin: str) -> bool:
+        """Whether an origin is at the URL's host, and keeps credentials as safe as the URL does."""
+        theirs, ours = urlsplit(origin), urlsplit(self._url)
+        return theirs.hostname == ours.hostname and theirs.scheme in ("https", ours.scheme)
+
+    def _line(self, text: str) -> str:
+        """Return text from the target as one line, without secrets or control characters."""
+        return " ".join(self._secrets.redact(text, _LINE_CHARACTERS).split())
+
+    @property
+    def found(self) -> list[str]:
+        probe, login, lines = self._probe, self._login, []
+        if probe.card:
+            where = f"at {probe.card_url}" if probe.card_url else "in your file"
+            name = text_at(probe.card, "name")[:80]
+            lines.append(f'the card of "{name}" {where}' + ", behind a login" * probe.card_needs_login)
+            wires = dict.fromkeys(str(declared_wire(each)) for each in interfaces_in(probe.card))
+            lines.append(f"interfaces: {', '.join(each.removesuffix(' .0') for each in wires)}")
+        if schemes := [f"{_SCHEMES[each.kind]} ({each.header})".removesuffix(" ()") for each in schemes_in(probe.card)]:
+            lines.append(f"the card asks for: {', '.join(schemes)}")
+        if probe.mcp_url:
+            lines.append(f"an MCP endpoint at {probe.mcp_url}" + ", and no agent" * (not probe.card))
+        if login.issuer:
+            lines.append(f"the OAuth issuer {login.issuer}" + ", whose metadata was not read" * (not login.metadata))
+        if self._own:
+            lines.append(f"more origins at this host: {', '.join(self._own)}")
+        if self._is_this_gateway:
+            lines.append("an a2a-gateway, with its memory and admin URLs")
+        if probe.is_open:
+            lines.append("it answers a call that has no credential")
+        if login.is_accepted:
+            how = f"for the client {self._keys[0].client_id}" if self._keys[0].client_id else f"in {login.headers[0]}"
+            lines.append(f"it takes the key from {self._keys[0].variable}, {how}")
+        return [*map(self._line, lines)]
+
+    @property
+    def login_advice(self) -> str:
+        """What to do about the first client's key, if it is missing or was refused."""
+        login, key = self._login, self._keys[0]
+        if not key.value:
+            what = "a client's secret, and give --client-id" if self._is_oauth else "an API key or a token"
+            return f"To give the suite a credential, set {key.variable} to {what}."
+        if login.is_accepted or not login.refusal:
+            return ""
+        hint = "its client with --client-id" if self._is_oauth else "its header with --header"
+        return f"The key in {key.variable} got {login.refusal}. Check the key, or name {hint}."
+
+    @property
+    def to_do(self) -> list[str]:
+        (first, second), lines = self._keys, []
+        if self._foreign:
+            lines.append(f"The target points to {', '.join(self._foreign)}. Add those that are yours to `origins`.")
+        if self.login_advice and not self._probe.is_open:
+            lines.append(f"{self.login_advice} Then edit [clients], or remove the file and run init again.")
+        elif first.value and not second.value:
+            lines.append("To check that callers are kept apart, fill in `second` under [clients].")
+        if "certificate" not in self._given and any(each.kind == "mutualTLS" for each in schemes_in(self._probe.card)):
+            lines.append("Give a client's `certificate` and `certificate_key` under [clients].")
+        return [*map(self._line, lines)]
+
+    def text(self, folder: Path) -> str:
+        """Return the file. The user's paths are written relative to `folder`, where it goes."""
+        probe = self._probe
+        keys: Json = {"url": probe.url} if probe.url else {}
+        if probe.card_url and probe.card_url != probe.url.rstrip("/") + CARD_PATH:
+            keys["card"] = probe.card_url
+        for name, value in self._given.items():
+            keys[name] = os.path.relpath(value.resolve(), folder.resolve()) if isinstance(value, Path) else value
+        keys |= ({"mcp_url": probe.mcp_url} if probe.mcp_url else {}) | ({"origins": self._own} if self._own else {})
+        parts = [
+            _comment("What the conformance suite is to check. `conformance init FILE` writes an example of every key."),
+            *(_comment(f"Found: {each}") for each in self.found),
+            f"\n{tomlkit.dumps(keys)}",
+        ]
+        if self._foreign:
+            parts.append(_comment("The target also points to other hosts. The suite connects only to those you allow."))
+            parts.append(f"# {tomlkit.dumps({'origins': self._own + self._foreign})}")
+        if self._is_this_gateway:
+            parts.append(f"\n{tomlkit.dumps(self._gateway_keys())}")
+        return "".join([*parts, "\n[clients]\n", *map(self._client, ("first", "second"), self._keys)])
+
+    def _gateway_keys(self) -> Json:
+        base = self._probe.base
+        admin_urls = tomlkit.item([f"{base}/{path}" for path in _ADMIN_PATHS]).multiline(multiline=True)
+        return {
+            "memory_url": f"{base}/agents/store/",
+            "admin_urls": admin_urls,
+            "approval_url": f"{base}/admin/v1/approvals/grant",
+            "origin_label": _ORIGIN_LABEL,
+        }
+
+    def _client(self, role: str, key: ClientKey) -> str:
+        """Return a client's line, which is a comment until its variable is set."""
+        client, header = tomlkit.inline_table(), self._login.headers[0]
+        if key.client_id or (self._is_oauth and not key.value):
+            client.update({"id": key.client_id or f"conformance-{role}", "secret_env": key.variable})
+            client.update({} if self._login.method == "client_secret_basic" else {"method": self._login.method})
+        elif header == BEARER and "alg" in unverified(key.value)[0]:
+            client["token_env"] = key.variable
+        else:
+            client.update({"api_key_env": key.variable} | ({} if header == BEARER else {"header": header}))
+        return f"{'' if key.value else '# '}{role} = {client.as_string()}\n"
+
+
+def _comment(text: str) -> str:
+    return textwrap.fill(text, 120, initial_indent="# ", subsequent_indent="#   ", break_long_words=False) + "\n"
