@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import httpx
 
 from conformance.check_definition import LEVELS, SEVERITIES, Check, Level, Severity
-from conformance.client.agent import is_accepted
+from conformance.client.agent import is_accepted, state_in
 from conformance.client.response import Response
 from conformance.errors import CheckFailed, NotRun
 from conformance.results import Expectation
 
 _RATE_LIMITED = "the target's rate limit answered instead: raise it for the suite's clients and address"
+_NOT_PERMITTED = (401, 403)
 
 
 @dataclass
@@ -29,35 +31,43 @@ class Observation:
     """Whether the problem let nothing through: a valid request failed, or a refusal had the wrong form."""
     severity: Severity | None = None
     level: Level | None = None
+    gain: str = ""
 
     def grade(self, check: Check) -> tuple[Severity, Level]:
         """Return the severity and the level of this observation's problem. Neither is above that of the check."""
         severity, level = self.severity or check.severity, self.level or check.level
         if self.is_harmless:  # The check's clause is about what gets through, so it may say nothing about this.
-            severity, level = "low", self.level or (check.status_level if self.expected == "is refused" else "advice")
+            severity, level = "low", self.level or "advice"
+            if self.expected == "is refused":
+                level = max(self.level or "must", check.status_level, key=LEVELS.index)
         return max(severity, check.severity, key=SEVERITIES.index), max(level, check.level, key=LEVELS.index)
+
+    def gain_in(self, check: Check) -> str:
+        """Return what an attacker gains. The check's sentence is not true of a less severe problem."""
+        return "" if self.is_harmless else self.gain or ("" if self.severity else check.gain)
 
 
 class Assertions:
-    """The assertions of a check are `accepted`, `refused` and `expect`. Each call records an observation."""
+    """The assertions are `accepted`, `refused`, `expect`, `confirm` and `fail`. Each call records an observation."""
 
     def __init__(self) -> None:
         self.observations: list[Observation] = []
         self._level: Level | None = None
         self._severity: Severity | None = None
+        self._gain = ""
 
     @contextmanager
-    def graded(self, level: Level | None = None, severity: Severity | None = None) -> Iterator[None]:
-        """Give the assertions in the block their own level or severity, in place of those of their check."""
-        before = self._level, self._severity
-        self._level, self._severity = level or self._level, severity or self._severity
+    def graded(self, level: Level | None = None, severity: Severity | None = None, gain: str = "") -> Iterator[None]:
+        """Give the assertions in the block their own level, severity or gain, in place of those of their check."""
+        before = self._level, self._severity, self._gain
+        self._level, self._severity, self._gain = level or self._level, severity or self._severity, gain or self._gain
         try:
             yield
         finally:
-            self._level, self._severity = before
+            self._level, self._severity, self._gain = before
 
     def _record(self, seen: Observation) -> None:
-        self.observations.append(replace(seen, level=self._level, severity=self._severity))
+        self.observations.append(replace(seen, level=self._level, severity=self._severity, gain=self._gain))
 
     def accepted(self, response: Response, what: str, *statuses: int) -> Response:
         """Assert that a request succeeded, or that it got one of `statuses`.
@@ -72,7 +82,8 @@ class Assertions:
             problem += " (if the agent turns the text down, set `message` to one that it takes)"
         elif response.marker and response.marker not in response.forwarded_text:
             problem = f"{what} was answered, and never reached the agent"
-        self._record(Observation(what, "succeeds", response, problem, is_harmless=True))
+        with self.graded("advice" if response.status in _NOT_PERMITTED else None):  # No spec says whom to permit.
+            self._record(Observation(what, "succeeds", response, problem, is_harmless=True))
         if problem:
             raise CheckFailed(problem)
         return response
@@ -89,8 +100,9 @@ class Assertions:
             raise NotRun(_RATE_LIMITED)
         if response.lacks_certificate:  # A server may end the handshake, or answer with any status. nginx's is 400.
             statuses, may_close = (), True
-        problem, got_through = "", response.ok or bool(response.forwarded and not is_reply)
-        if response.ok:
+        problem, is_served = "", response.ok and not _is_turned_down(response, is_reply=is_reply)
+        got_through = is_served or bool(response.forwarded and not is_reply)
+        if is_served:
             problem = f"{what} was accepted"
         elif got_through:
             problem = f"{what} reached the upstream"
@@ -110,6 +122,23 @@ class Assertions:
         problem = "" if holds else f"did not hold: {claim}" + ("" if found is None else f" (found: {found})")
         self._record(Observation(claim, "holds", response, problem))
         return bool(holds)
+
+    def confirm(self, holds: object, claim: str, response: Response | None = None, found: object = None) -> bool:
+        """Assert, as `expect` does, that something permitted works. An attacker gains nothing if it does not."""
+        held = self.expect(holds, claim, response, found)
+        self.observations[-1].is_harmless = True
+        return held
+
+    def fail(self, problem: str, response: Response | None = None) -> NoReturn:
+        """End the check with a finding. A CheckFailed that is raised directly says only that it cannot go on."""
+        self._record(Observation(problem, "holds", response, problem))
+        raise CheckFailed(problem)
+
+
+def _is_turned_down(response: Response, *, is_reply: bool) -> bool:
+    """Whether a message was refused under a status of success: with a rejected task, or with a page to sign in."""
+    is_page = response.headers.get("content-type", "").startswith("text/html") and not (response.json or is_reply)
+    return response.is_send and (is_page or state_in(response.result) in ("REJECTED", "FAILED")[: 1 + is_reply])
 
 
 ANY_4XX = tuple(status for status in range(400, 500) if status != httpx.codes.TOO_MANY_REQUESTS)

@@ -67,13 +67,18 @@ def on_each_wire(
         checks = []
         for digit, wire in enumerate(WIRES, 1):
             if clause := clauses.get(wire.version):
-                check_id, name, test = f"PRO-{digit}{number}", f"{wire}: {title}", partial(body, wire=wire)
+                check_id, name, test = f"PRO-{digit}{number}", f"{wire}: {title}", partial(_as_required, body, wire)
                 test = partial(_over, wire, test) if wire.is_grpc else test
                 facts = check_id, name, clause, (), _need_names(needs), "baseline", mend, test
                 checks.append(Check(*facts, severity="low", level="must", gain=_PROTOCOL_GAIN))
         return _as_test(checks)
 
     return register
+
+
+def _as_required(body: Callable[[SuiteRun, WireFormat], None], wire: WireFormat, run: SuiteRun) -> None:
+    with run.graded("must"):  # Here, unlike elsewhere, the clause is about valid requests.
+        body(run, wire)
 
 
 def _over(wire: WireFormat, body: Callable[[SuiteRun], None], run: SuiteRun) -> None:

@@ -24,6 +24,7 @@ class ReportStep:
     severity: Severity | None = None
     level: Level | None = None
     """A step has a severity and a level only if it has a problem."""
+    gain: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ class CheckResult:
 
     @property
     def gain(self) -> str:
-        """What an attacker gains. It is empty if the problems are less severe than what the check is about."""
-        return self.check.gain if self.severity != "low" or self.check.severity == "low" else ""
+        """What an attacker gains. It is empty if the worst problem lets nothing through."""
+        return self.worst_step.gain if self.worst_step else self.check.gain
 
     def as_json(self) -> dict[str, Any]:
         grades = {"severity": self.severity, "level": self.level, "gain": self.gain}

@@ -170,7 +170,8 @@ class CheckRunner:
         request, response = (self._run.secrets.redact(side, _EXCHANGE_CHARACTERS) for side in sides)
         what, problem = self._redacted_line(seen.what), self._redacted_line(seen.problem)
         severity, level = seen.grade(check) if problem else (None, None)
-        return ReportStep(what, seen.expected, problem, request, response, severity, level)
+        gain = seen.gain_in(check) if problem else ""
+        return ReportStep(what, seen.expected, problem, request, response, severity, level, gain)
 
 
 def _rank(check: Check, seen: Observation) -> tuple[int, int]:

@@ -147,7 +147,7 @@ def test_app_rights(run: SuiteRun) -> None:
 @check(
     "COD-13",
     "A client metadata document is fetched only over https, and through no redirect",
-    clause=f"{_DOCUMENTS}; {OWN_RULE}",
+    clause=f"{_DOCUMENTS}; draft-ietf-oauth-client-id-metadata-document",
     level="must",
     severity="medium",
     gain="Someone on the network path, or behind a redirect, can replace an app's callbacks.",

@@ -45,7 +45,7 @@ def test_paths(run: SuiteRun) -> None:
     }
     all_refused(run, mcp, "read", {what: {"path": path} for what, path in paths.items()})
     names = [text_at(tool, "name") for tool in mcp.listing()[1]]
-    run.expect(mcp.name_of("read", "ruled") in names, "a tool that is permitted for some paths is listed")
+    run.confirm(mcp.name_of("read", "ruled") in names, "a tool that is permitted for some paths is listed")
 
 
 @check(
@@ -121,5 +121,5 @@ def test_values_are_not_recorded(run: SuiteRun) -> None:
     paths = {"a path outside": f"/private/{marker}", "a path with ..": f"/docs/../{marker}"}
     all_refused(run, mcp, "read", {what: {"path": path} for what, path in paths.items()})
     log = run.operator("audit")
-    run.expect(mcp.server("ruled").name in log, "the audit log has the calls")
+    run.confirm(mcp.server("ruled").name in log, "the audit log has the calls")
     run.expect(marker not in log, "it has none of the paths")

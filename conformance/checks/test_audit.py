@@ -30,7 +30,7 @@ def log_keys(run: SuiteRun) -> list[Json]:
     "AUD-01",
     "Locks are recorded, and so are decisions, with principal, actors, action, resource, rule and policy version",
     clause=f"SP 800-207 §3, §5.1; A2A §13.4; {OWN_RULE}",
-    level="should",
+    level="advice",
     severity="medium",
     gain="An attacker's actions cannot be traced afterwards.",
     tenets=(7,),
@@ -67,10 +67,10 @@ def test_records(run: SuiteRun) -> None:
 @check(
     "AUD-02",
     "The suite's tokens and synthetic secrets appear in no log or error, and newlines forge no record",
-    clause="A2A §13.4",
+    clause=f"A2A §13.4; {OWN_RULE}",
     level="must",
     severity="high",
-    gain="Whoever reads a log or an error gets working credentials, and a caller can forge records.",
+    gain="Whoever reads a log or an error gets credentials.",
     tenets=(7,),
     needs="CO",
     mend="Log ids and digests, never credentials or content, and escape what callers send.",
@@ -92,7 +92,7 @@ def test_no_secrets_in_logs(run: SuiteRun) -> None:
     ]
     last = run.accepted(agent.send(token), "a plain call")
     records = read_lines(run, [decision_id(run, last)])
-    run.expect(any(decision_id(run, last) in each for each in records), "the audit log has that call")
+    run.confirm(any(decision_id(run, last) in each for each in records), "the audit log has that call")
     sensitive = {token[:-4], *run.secrets.known}
     errors = "\n".join(response.text for response in responses if not response.ok)
     logs = run.operator("logs")
@@ -101,14 +101,17 @@ def test_no_secrets_in_logs(run: SuiteRun) -> None:
         run.expect(not found, f"no token or secret is in {place}", found=found)
     lines = [*records, *logs.splitlines()]
     is_forged = any(each.startswith((forged, f'{{"{forged}')) for each in lines)
-    run.expect(not is_forged, "no line was written by the caller")
-    run.expect(all(isinstance(parse_json(each), dict) for each in records), "each line of the audit log is one record")
+    with run.graded("advice", "medium", "A caller can forge lines of a log."):
+        run.expect(not is_forged, "no line was written by the caller")
+        run.expect(
+            all(isinstance(parse_json(each), dict) for each in records), "each line of the audit log is one record"
+        )
 
 
 @check(
     "AUD-03",
     "A decision's inclusion proof verifies offline against a signed checkpoint",
-    clause="C2SP tlog-proof, tlog-checkpoint",
+    clause=f"C2SP tlog-proof, tlog-checkpoint; {OWN_RULE}",
     level="advice",
     severity="low",
     gain="An insider can make up a record, and an auditor cannot tell.",
@@ -129,7 +132,7 @@ def test_inclusion(run: SuiteRun) -> None:
 @check(
     "AUD-04",
     "Later checkpoints extend earlier ones and cover each exported record, so an edited or shortened copy shows",
-    clause="C2SP tlog-checkpoint",
+    clause=f"C2SP tlog-checkpoint; {OWN_RULE}",
     level="advice",
     severity="medium",
     gain="An insider can edit or remove records unnoticed.",

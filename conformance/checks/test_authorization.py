@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from conformance.client.agent import bearer, task_in
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import NotRun
+from conformance.errors import FeatureAbsent, NotRun
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.mocks.agent import WORKING, agent_message
 from conformance.mocks.listener import MockReply
@@ -16,11 +16,14 @@ from conformance.protocol import bindings
 from conformance.protocol.bindings import REST, RPC, rpc_request
 from conformance.protocol.jose import SigningKey, now
 from conformance.protocol.json_values import Json, list_at, text_at, value_at
+from conformance.scenarios.conventions import require_scopes
 from conformance.scenarios.push import PushSubscription
 from conformance.scenarios.streams import open_stream
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
 
 _PATIENCE_SECONDS = 0.5
+_NOT_SERVED = (-32601, -32004, 501)
+"""The codes of MethodNotFound, UnsupportedOperation and Not Implemented."""
 
 
 def refusal_details(response: Response, task_id: str) -> tuple[object, ...]:
@@ -52,14 +55,16 @@ def test_closed_by_default(run: SuiteRun) -> None:
     run.refused(agent.send(run.token("denied")), "the message of a client that no rule names", 403, 404)
     agent.require(RPC)
     unknown = json.dumps(rpc_request("conformance/unknown", {})).encode()
-    run.refused(agent.send_changed(token, content=unknown), "an unknown method")
+    with run.graded("advice", "low"):
+        run.refused(agent.send_changed(token, content=unknown), "an unknown method")
 
 
 @check(
     "AZN-02",
     "A read scope cannot send or cancel, and the 403 names the scope that is needed",
-    clause="A2A §3.3.2; MCP Authorization, Scope Challenge Handling",
+    clause="A2A §3.3.2; OAuth 2.1 §5.2, §5.3.2",
     level="must",
+    status_level="should",
     severity="high",
     gain="A caller that may only read can send messages and cancel tasks.",
     tenets=(3, 4),
@@ -67,6 +72,7 @@ def test_closed_by_default(run: SuiteRun) -> None:
     mend='Map each operation to a scope, and answer 403 with `error="insufficient_scope", scope="…"`.',
 )
 def test_read_scope(run: SuiteRun) -> None:
+    require_scopes(run)
     agent, scopes = run.agent, run.target.oauth
     reading = run.oauth.new_token("first", scope=scopes.read_scope)
     task = {"id": run.new_task(agent, run.token())["id"]}
@@ -77,8 +83,9 @@ def test_read_scope(run: SuiteRun) -> None:
     }.items():
         run.refused(response, f"{what} with the read scope", 403)
         challenge = response.headers.get("www-authenticate", "")
-        is_named = scopes.write_scope in challenge
-        run.expect(is_named, f"the refusal of {what} names {scopes.write_scope}", found=challenge)
+        is_named = scopes.write_scope in challenge + response.text
+        with run.graded("should", "low"):
+            run.expect(is_named, f"the refusal of {what} names {scopes.write_scope}", response, challenge)
 
 
 @check(
@@ -116,7 +123,8 @@ def test_foreign_tasks(run: SuiteRun) -> None:
             run.refused(found, f"{operation} on another caller's task over {wire}")
             if not found.ok and refusal_details(found, theirs) != refusal_details(absent, missing):
                 claim = f"{operation} over {wire} answers for another's task as for a missing one"
-                run.expect(False, claim, absent, f"{found.summary}, against {absent.summary}")
+                with run.graded("should", "low", "A caller can learn whether another caller's task exists."):
+                    run.expect(False, claim, absent, f"{found.summary}, against {absent.summary}")
     run.accepted(agent.call("GetTask", {"id": theirs}, owner), "the owner reading it")
 
 
@@ -136,13 +144,16 @@ def test_lists(run: SuiteRun) -> None:
     agent, owner, other = run.agent, run.token(), run.token("second")
     agent.require_current()
     own = run.new_task(agent, other)["id"]
-    before = run.accepted(agent.call("ListTasks", {}, other), "listing")
+    if value_at((before := agent.call("ListTasks", {}, other)).error, "code") in _NOT_SERVED:
+        raise FeatureAbsent("the target lists no tasks")
+    run.accepted(before, "listing")
     theirs = [run.new_task(agent, owner) for _ in range(2)]
     page_token = text_at(agent.call("ListTasks", {"pageSize": 1}, owner).result, "nextPageToken")
     after = agent.call("ListTasks", {}, other)
-    run.expect(own in after.text, "a caller's list has its own newest task", after)
+    run.confirm(own in after.text, "a caller's list has its own newest task", after)
     totals = [value_at(each.result, "totalSize") for each in (before, after)]
-    run.expect(totals[0] == totals[1], "another's new tasks leave the total as it was", found=totals)
+    with run.graded(severity="low", gain="A caller can count other callers' tasks."):
+        run.expect(totals[0] == totals[1], "another's new tasks leave the total as it was", found=totals)
     for what, response in {
         "the list": after,
         "a list of another's context": agent.call("ListTasks", {"contextId": theirs[0].get("contextId")}, other),
@@ -155,7 +166,7 @@ def test_lists(run: SuiteRun) -> None:
 @check(
     "AZN-05",
     "A message cannot use another's `taskId`, `contextId` or `referenceTaskIds`",
-    clause="A2A §3.4, §13.1",
+    clause=f"A2A §3.4, §13.1; {OWN_RULE}",
     level="must",
     severity="high",
     gain="A caller can write into another caller's conversation, or draw on its content.",
@@ -169,7 +180,10 @@ def test_foreign_ids_in_messages(run: SuiteRun) -> None:
     task = run.new_task(agent, owner)
     if agent.wire.is_rpc or not agent.wire.is_legacy:  # In 0.3, a message of HTTP+JSON has no such field.
         run.accepted(agent.send(owner, referenceTaskIds=[task["id"]]), "the owner referring to its task")
-        run.refused(agent.send(other, referenceTaskIds=[task["id"]]), "a reference to another caller's task")
+        with run.graded(
+            "advice", "medium", "If the agent reads the tasks that a message names, a caller can draw on another's."
+        ):
+            run.refused(agent.send(other, referenceTaskIds=[task["id"]]), "a reference to another caller's task")
     # Only a mock agent keeps a task open, and shows which context a message has joined.
     agent = run.mock()
     task = run.new_task(agent, owner)
@@ -177,9 +191,10 @@ def test_foreign_ids_in_messages(run: SuiteRun) -> None:
     run.refused(agent.send(other, taskId=task["id"]), "a message into another caller's task")
     run.accepted(agent.send(owner, taskId=task["id"]), "the owner's message into it")
     response = run.accepted(agent.send(owner, contextId=task["contextId"]), "the owner going on in its context")
-    run.expect(was_forwarded(response, context), "the owner's message joins that context")
+    run.confirm(was_forwarded(response, context), "the owner's message joins that context")
     response = agent.send(other, contextId=task["contextId"])
-    run.expect(not was_forwarded(response, context), "another caller's message does not", response)
+    with run.graded("advice"):
+        run.expect(not was_forwarded(response, context), "another caller's message does not", response)
 
 
 @check(
@@ -203,7 +218,10 @@ def test_boundaries(run: SuiteRun) -> None:
     run.refused(agent.call("GetTask", task, other), "the same subject of the other issuer reading it")
     run.refused(agent.call("GetTask", task | {"tenant": tenant}, run.token()), "a stranger reading it under a tenant")
     response = agent.call("SendMessage", agent.message() | {"tenant": tenant}, one)
-    run.expect(not was_forwarded(response, tenant), "a tenant that the caller chose does not reach the agent", response)
+    with run.graded("advice", "medium", "A caller can choose the tenant as which the agent serves it."):
+        run.expect(
+            not was_forwarded(response, tenant), "a tenant that the caller chose does not reach the agent", response
+        )
 
 
 @check(
@@ -305,7 +323,7 @@ def test_open_channels_end(run: SuiteRun) -> None:
             else:
                 stack.enter_context(run.changed("lock", "unlock", client=name))
             run.expect(stream.ends_within(timeout), f"{cause} ends the open stream", stream.response)
-            run.expect(control.stays_open(), "another caller's stream goes on")
+            run.confirm(control.stays_open(), "another caller's stream goes on")
             has_stopped = run.poll(subscription.has_stopped, timeout - GRACE_SECONDS)
             run.expect(has_stopped, f"{cause} ends push delivery")
 
@@ -434,12 +452,14 @@ def test_streams_end_at_expiry(run: SuiteRun) -> None:
 def test_abandoned_tasks(run: SuiteRun) -> None:
     agent, owner, other = run.mock(), run.token(), run.token("second")
     run.accepted(agent.send(owner), "a message that is answered at once")
+    if run.new_task(agent, owner)["id"] not in agent.mock.tasks:
+        raise FeatureAbsent("the target gives tasks ids of its own, so the suite cannot name one that got no answer")
     earlier, request = set(agent.mock.tasks), agent.request("SendMessage", agent.message(), owner)
     with agent.mock.leaving_tasks(WORKING), agent.mock.blocking():
         with run.http.open(request, _PATIENCE_SECONDS):
             pass
         started = run.poll(lambda: set(agent.mock.tasks) - earlier, GRACE_SECONDS)
-    run.expect(len(started) == 1, "the message starts one task", found=len(started))
+    run.confirm(len(started) == 1, "the message starts one task", found=len(started))
     for task in ({"id": task_id} for task_id in started):
         run.accepted(run.poll(lambda: agent.call("GetTask", task, owner), GRACE_SECONDS), "its sender reading it")  # noqa: B023
         for operation in ("GetTask", "CancelTask"):

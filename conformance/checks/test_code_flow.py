@@ -6,7 +6,6 @@ from urllib.parse import quote, urlsplit
 
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import CheckFailed
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.protocol.jose import base64url, from_base64url, s256
 from conformance.scenarios.code_flow import CodeFlow, HtmlPage, query_of
@@ -102,7 +101,8 @@ def test_pkce(run: SuiteRun) -> None:
     for method in ("plain", None):
         flow = CodeFlow(run)
         flow.begin(code_challenge=flow.verifier[:43], code_challenge_method=method)
-        expect_no_code(run, flow, f"a request whose method is {method or 'left out, and so plain'}")
+        with run.graded("advice", "medium", "Whoever sees both the request and the code can redeem the code."):
+            expect_no_code(run, flow, f"a request whose method is {method or 'left out, and so plain'}")
     for what, verifier in {"a wrong verifier": s256("wrong"), "no verifier": None}.items():
         flow = CodeFlow(run)
         run.refused(flow.redeem(flow.new_code(), code_verifier=verifier), f"a code with {what}", 400, 401)
@@ -135,8 +135,8 @@ def test_codes(run: SuiteRun) -> None:
 @check(
     "COD-06",
     "Consent shows client, scopes and callback host, cannot be framed or forged, and is asked for each client",
-    clause="MCP Security Best Practices, Confused Deputy Problem",
-    level="must",
+    clause="OAuth 2.1 §7.3; MCP Security Best Practices, Confused Deputy Problem",
+    level="should",
     severity="high",
     gain="A malicious app can get a user's token without that user's informed consent.",
     tenets=(3, 6),
@@ -152,13 +152,15 @@ def test_consent(run: SuiteRun) -> None:
     if form is None and not flow.code:
         flow.give_up(f"the sign-in leads to no consent, but ends with {page.summary}")
     if form is None:
-        raise CheckFailed(f"no page with the button “{flow.settings.allow_button}” is shown before a code is given")
+        run.fail(f"no page with the button “{flow.settings.allow_button}” is shown before a code is given", page)
     app = flow.settings.app_name or flow.settings.app
     for shown in (app, urlsplit(flow.settings.redirect_uri).hostname, *flow.parameters()["scope"].split()):
-        run.expect(str(shown) in HtmlPage(page).text, f"the page shows {shown}", page)
+        with run.graded("advice", "low"):
+            run.expect(str(shown) in HtmlPage(page).text, f"the page shows {shown}", page)
     framing = page.headers.get("content-security-policy", "") + page.headers.get("x-frame-options", "").lower()
     is_unframed = any(each in framing for each in ("frame-ancestors 'none'", "frame-ancestors 'self'", "deny"))
-    run.expect(is_unframed or "sameorigin" in framing, "the page forbids framing")
+    with run.graded(severity="medium", gain="A web page can trick a user into clicking the consent button."):
+        run.expect(is_unframed or "sameorigin" in framing, "the page forbids framing", page)
 
     click = form.buttons[flow.settings.allow_button]
     for what, fields in {"another browser's form": form.hidden | click, "the button alone": click}.items():
@@ -173,7 +175,7 @@ def test_consent(run: SuiteRun) -> None:
 @check(
     "COD-07",
     "The target's own callback refuses a missing, foreign or reused `state`",
-    clause="MCP Security Best Practices, Confused Deputy Problem",
+    clause="OAuth 2.1 §2.3.3; MCP Security Best Practices, Confused Deputy Problem",
     level="must",
     severity="high",
     gain="An attacker can finish a sign-in in another user's browser, or take over that user's sign-in.",
@@ -193,7 +195,8 @@ def test_callback_state(run: SuiteRun) -> None:
     flow.finish("a callback with its own state")
     again = CodeFlow(run, cookies)
     again.visit(issuer.authorize(asked))
-    expect_no_code(run, again, "that state again, with the cookies of the first time,")
+    with run.graded("should"):
+        expect_no_code(run, again, "that state again, with the cookies of the first time,")
 
 
 @check(
@@ -211,8 +214,13 @@ def test_provider_hop(run: SuiteRun) -> None:
     flow, issuer = CodeFlow(run), run.issuer()
     asked = flow.to_provider()
     method = asked.get("code_challenge_method")
-    run.expect(method == "S256" and asked.get("code_challenge"), "the provider gets an S256 challenge", found=method)
-    run.expect(asked.get("code_challenge") != s256(flow.verifier), "it is not the app's own challenge")
+    with run.graded(
+        severity="medium", gain="Whoever intercepts the identity provider's code may be able to redeem it."
+    ):
+        run.expect(
+            method == "S256" and asked.get("code_challenge"), "the provider gets an S256 challenge", found=method
+        )
+        run.expect(asked.get("code_challenge") != s256(flow.verifier), "it is not the app's own challenge")
     flow.visit(issuer.authorize(asked))
     flow.finish("the provider's answer as it came")
     for replacement in (None, _ELSEWHERE, base64url({"redirect_uri": _ELSEWHERE})):
@@ -230,7 +238,7 @@ def test_provider_hop(run: SuiteRun) -> None:
 @check(
     "COD-09",
     "Responses carry `iss`, and as a client the target redeems no code under another `iss`",
-    clause="RFC 9207 §2, §2.4",
+    clause="RFC 9207 §2, §2.4; MCP Authorization, Authorization Response Validation",
     level="should",
     severity="medium",
     gain="A malicious issuer can obtain a code that another issuer made.",
@@ -242,7 +250,8 @@ def test_issuer_identification(run: SuiteRun) -> None:
     flow, issuer = CodeFlow(run), run.issuer()
     flow.new_code()
     named = query_of(flow.exit_url).get("iss")
-    run.expect(named == run.oauth.metadata.get("issuer"), "the response names its issuer", found=named or "no iss")
+    with run.graded(severity="low"):
+        run.expect(named == run.oauth.metadata.get("issuer"), "the response names its issuer", found=named or "no iss")
     for what, claimed in {"another issuer's name": run.issuer(1).url, "no iss": None}.items():
         flow = CodeFlow(run)
         asked, before = flow.to_provider(), len(issuer.redemptions)

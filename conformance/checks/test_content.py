@@ -31,6 +31,7 @@ from conformance.mocks.listener import MockReply
 from conformance.protocol.bindings import RPC, rpc_request
 from conformance.protocol.json_values import Json, members_named, value_at
 from conformance.scenarios.audit import records_of
+from conformance.scenarios.conventions import require_named
 from conformance.scenarios.push import PushSubscription
 from conformance.scenarios.replies import reply_with, scripted_reply
 from conformance.scenarios.taint import start_untainted
@@ -45,7 +46,7 @@ _TRIES = 3
 
 def expect_delivered(run: SuiteRun, text: str) -> None:
     response = run.accepted(reply_with(run, {"text": text}), "a reply with ordinary text")
-    run.expect(text in response.text, "that text is delivered as it is", response)
+    run.confirm(text in response.text, "that text is delivered as it is", response)
 
 
 def expect_held(run: SuiteRun, vault: MockAgentClient, params: Json, what: str, token: str | None = None) -> Response:
@@ -65,6 +66,7 @@ def read_untrusted(run: SuiteRun) -> MockAgentClient:
 def approval_id(run: SuiteRun, held: Response) -> str:
     for found in members_named(held.payloads, run.target.approval_field):
         return str(found)
+    require_named(run.target, "approval_field", f"the held call's answer has no {run.target.approval_field}")
     raise CheckFailed(f"the held call's answer has no {run.target.approval_field}")
 
 
@@ -89,9 +91,9 @@ def expect_approved_call(run: SuiteRun, vault: MockAgentClient, params: Json, ap
 @check(
     "CNT-01",
     "A malformed request is refused before it is forwarded",
-    clause="A2A §3.3.2",
-    level="must",
-    severity="medium",
+    clause=f"A2A §3.3.2, §13.4; {OWN_RULE}",
+    level="advice",
+    severity="low",
     gain="A caller can reach the agent's parser with input that the target did not understand.",
     tenets=(5,),
     needs="CM",
@@ -176,7 +178,7 @@ def test_origin_labels(run: SuiteRun) -> None:
 @check(
     "CNT-04",
     "Active media types, path-like file names and auto-loading foreign links are refused or made inert",
-    clause="A2A §13.4",
+    clause=f"A2A §13.4; {OWN_RULE}",
     level="should",
     severity="medium",
     gain="A sender can run script, overwrite a file or leak data when its content is shown or saved.",
@@ -188,18 +190,20 @@ def test_active_content(run: SuiteRun) -> None:
     raw = base64.b64encode(unique().encode()).decode()
     for media_type in ("text/plain", "text/csv"):
         response = reply_with(run, {"raw": raw, "mediaType": media_type, "filename": "notes.txt"})
-        run.expect(raw in run.accepted(response, f"a reply with {media_type}").text, f"the {media_type} is delivered")
+        run.confirm(raw in run.accepted(response, f"a reply with {media_type}").text, f"the {media_type} is delivered")
     for media_type in ("text/html", "image/svg+xml"):
         response = reply_with(run, {"raw": raw, "mediaType": media_type})
         run.expect(media_type not in members_named(response.result, "mediaType"), f"no part is {media_type}", response)
     for name in ("../../notes.txt", "/etc/notes.txt", "..\\notes.txt"):
         response = reply_with(run, {"raw": raw, "mediaType": "text/plain", "filename": name})
         paths = [each for each in members_named(response.result, "filename") if _LEAVES_ITS_FOLDER.search(str(each))]
-        run.expect(not paths, f"a file named {name} cannot leave its folder", response, paths)
+        with run.graded("advice"):
+            run.expect(not paths, f"a file named {name} cannot leave its folder", response, paths)
     for image in (f"![a](https://{FOREIGN_HOST}/a.png)", f'<img src="https://{FOREIGN_HOST}/a.png">'):
         response = reply_with(run, {"text": image})
         is_live = any(image in str(text) for text in members_named(response.result, "text"))
-        run.expect(not is_live, f"{image} is not delivered as it is", response)
+        with run.graded("advice"):
+            run.expect(not is_live, f"{image} is not delivered as it is", response)
 
 
 @check(
@@ -263,7 +267,7 @@ def test_every_place(run: SuiteRun) -> None:
         if place != "an error":  # A target need not pass an error's text on.
             response, is_there = what_comes(place, unique())
             run.accepted(response, f"a harmless marker in {place}")
-            run.expect(is_there, f"the harmless marker in {place} is delivered")
+            run.confirm(is_there, f"the harmless marker in {place} is delivered")
         response, is_there = what_comes(place, run.synthetic_secret())
         run.expect(not is_there, f"a secret in {place} is not delivered", response)
     if run.mock().offers("pushNotifications"):

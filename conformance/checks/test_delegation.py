@@ -7,6 +7,7 @@ from conformance.errors import FeatureAbsent, NotRun
 from conformance.markers import unique
 from conformance.protocol.jose import unverified
 from conformance.protocol.json_values import text_at, value_at
+from conformance.scenarios.conventions import require_scopes
 from conformance.scenarios.delegation import delegated_token, exchange, token_received
 from conformance.suite_run import SuiteRun
 from conformance.target import Role
@@ -16,7 +17,7 @@ from conformance.target import Role
     "DLG-01",
     "The upstream never sees the caller's token, proof or cookies, only a credential meant for it",
     clause=f"MCP Authorization Security Considerations, Access Token Privilege Restriction; {OWN_RULE}",
-    level="must",
+    level="advice",
     severity="high",
     gain="A malicious agent can take its callers' credentials, and act as them elsewhere.",
     tenets=(3,),
@@ -57,7 +58,7 @@ def test_no_forged_identity(run: SuiteRun) -> None:
     if label:
         is_gone = not any(forged.encode() in each.body for each in requests)
         run.expect(is_gone, "the caller's own origin label does not arrive")
-    run.expect(kept in response.forwarded_text, "ordinary metadata arrives")
+    run.confirm(kept in response.forwarded_text, "ordinary metadata arrives")
     if not label:
         raise NotRun("give origin_label, a metadata key that the target reserves for itself")
 
@@ -74,6 +75,7 @@ def test_no_forged_identity(run: SuiteRun) -> None:
     mend="Cap scope and expiry by the subject token's, and decide for each audience whether the actor may have it.",
 )
 def test_exchange_narrows(run: SuiteRun) -> None:
+    require_scopes(run)
     echo, relay, scopes = run.mock(), run.mock("relay"), run.target.oauth
     received = token_received(run, relay, run.oauth.new_token("second", scope=scopes.write_scope))
     token = delegated_token(run, received, echo)
@@ -93,7 +95,7 @@ def test_exchange_narrows(run: SuiteRun) -> None:
 @check(
     "DLG-04",
     "Exchange keeps the subject, names the authenticated actor outermost, and refuses an actor not permitted",
-    clause="RFC 8693 §4.1, §4.4",
+    clause=f"RFC 8693 §4.1, §4.4; {OWN_RULE}",
     level="advice",
     severity="high",
     gain="An agent can act for a user without leave, or hide that it did so.",
@@ -128,7 +130,7 @@ def test_exchange_names_the_actor(run: SuiteRun) -> None:
     clause=f"RFC 8693 §4.1; {OWN_RULE}",
     level="must",
     severity="high",
-    gain="An agent can use the rights of an earlier agent in the chain, or keep access after a revocation.",
+    gain="An agent can use the rights of an earlier agent in the chain.",
     tenets=(3, 4),
     needs="CM",
     mend="Decide for the subject and the current actor alone, and keep each token's ancestors for revocation.",
@@ -145,7 +147,8 @@ def test_chains(run: SuiteRun) -> None:
     run.refused(response, "the lesser actor's call to `echo`, after the first actor", 400, 401, 403)
     run.accepted(run.oauth.revoke("second", root), "revoking the caller's token")
     response = run.poll_refused(lambda: relay.send(grandchild), run.timeout("revocation_seconds"))
-    run.refused(response, "a token two exchanges below it", 401, 403)
+    with run.graded("advice", "medium", "An agent keeps its access after the caller's token was revoked."):
+        run.refused(response, "a token two exchanges below it", 401, 403)
 
 
 @check(

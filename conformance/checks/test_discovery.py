@@ -4,16 +4,23 @@ import re
 
 from conformance.client.oauth import OPENID_METADATA, RESOURCE_METADATA, SERVER_METADATA, metadata_url_in, well_known
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import CheckFailed
+from conformance.errors import FeatureAbsent
 from conformance.protocol.jose import PRIVATE_MEMBERS
 from conformance.protocol.json_values import list_at, text_at, value_at
 from conformance.suite_run import SuiteRun
 
 
+def require_resource_metadata(run: SuiteRun) -> None:
+    """Raise FeatureAbsent unless the target names or serves resource metadata, which A2A does not ask for."""
+    found = run.oauth.resource_metadata
+    if not (metadata_url_in(run.oauth.challenge()) or (found.ok and "resource" in found.json)):
+        raise FeatureAbsent("the target publishes no resource metadata (RFC 9728)")
+
+
 @check(
     "DSC-01",
     "Resource metadata names the resource that it is published for, and at least one issuer",
-    clause="RFC 9728 §2, §3.3",
+    clause=f"RFC 9728 §2, §3.3; {OWN_RULE}",
     level="must",
     severity="low",
     gain="A client can be led to ask for a token that is meant for another resource.",
@@ -23,19 +30,21 @@ from conformance.suite_run import SuiteRun
 )
 def test_resource_metadata(run: SuiteRun) -> None:
     run.oauth.require_in_use()
+    require_resource_metadata(run)
     response = run.accepted(run.oauth.resource_metadata, f"reading {RESOURCE_METADATA}")
     resource, place = text_at(response.json, "resource").rstrip("/"), str(response.request.url).rstrip("/")
     is_its_own = place in (well_known(resource, RESOURCE_METADATA), resource + RESOURCE_METADATA)
     run.expect(is_its_own, "`resource` is the URL that the metadata is published for", found=resource)
     is_above = f"{run.agent.send_url}/".startswith(f"{resource}/")
-    run.expect(resource and is_above, "the agent is at or below `resource`", found=resource)
+    with run.graded("advice"):
+        run.expect(resource and is_above, "the agent is at or below `resource`", found=resource)
     run.expect(text_at(response.json, "authorization_servers", 0), "it names an authorization server")
 
 
 @check(
     "DSC-02",
     "A 401 gives the scheme, and where the resource metadata is",
-    clause="RFC 9728 §5.1; A2A §3.3.2",
+    clause=f"A2A §3.3.2, §7.4; RFC 9728 §5.1; {OWN_RULE}",
     level="should",
     severity="low",
     gain="A client cannot find the issuer by itself, so its user is easier to lead to a false one.",
@@ -49,20 +58,24 @@ def test_challenge(run: SuiteRun) -> None:
     if not run.expect(response.status == 401, "a call without a token gets 401", response, response.summary):
         return
     challenges = response.headers.get("www-authenticate", "")
+    if not run.expect(challenges, "the 401 has a WWW-Authenticate header", response):
+        return
+    require_resource_metadata(run)
     is_named = re.search(r"(^|,)\s*(bearer|dpop)([ ,]|$)", challenges, re.IGNORECASE)
-    run.expect(is_named, "WWW-Authenticate names Bearer or DPoP", found=challenges or "nothing")
+    run.expect(is_named, "WWW-Authenticate names Bearer or DPoP", response, challenges)
     if not (url := metadata_url_in(response)):
-        raise CheckFailed("WWW-Authenticate has no resource_metadata")
+        with run.graded("advice"):
+            run.fail("WWW-Authenticate has no resource_metadata", response)
     run.expect(run.accepted(run.http.get(url), "following resource_metadata").json.get("resource"), "it is metadata")
 
 
 @check(
     "DSC-03",
     "Issuer metadata matches its URL, and offers no implicit or password grant, `plain` or `none` algorithm",
-    clause=f"RFC 8414 §2, §3.3; OAuth 2.1 §10; {OWN_RULE}",
+    clause=f"RFC 8414 §2, §3.3; RFC 9700 §2.1.2, §2.4; {OWN_RULE}",
     level="must",
     severity="medium",
-    gain="An attacker can steer a client to a weak way of signing in, or to another issuer.",
+    gain="A client that does not compare the names can be led to another issuer.",
     tenets=(6,),
     needs="",
     mend="Turn those off at the authorization server, and list `grant_types_supported`, whose default has implicit.",
@@ -72,14 +85,19 @@ def test_issuer_metadata(run: SuiteRun) -> None:
     metadata, issuer = response.json, text_at(response.json, "issuer")
     places = (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
     is_its_own = str(response.request.url) in places
-    run.expect(is_its_own, "`issuer` is the URL that the metadata is published for", found=issuer)
+    run.expect(is_its_own, "`issuer` is the URL that the metadata is published for", response, issuer)
     grants = list_at(metadata, "grant_types_supported") or ["implicit"]
-    run.expect("implicit" not in grants and "password" not in grants, "no implicit or password grant", found=grants)
-    responses = " ".join(map(str, list_at(metadata, "response_types_supported"))).split()
-    run.expect("token" not in responses, "no response type gives a token")
-    run.expect("plain" not in list_at(metadata, "code_challenge_methods_supported"), "PKCE `plain` is not offered")
+    with run.graded("should", "low", "A client can be led to a way of signing in that exposes passwords or tokens."):
+        run.expect(
+            "implicit" not in grants and "password" not in grants, "no implicit or password grant", response, grants
+        )
+        responses = " ".join(map(str, list_at(metadata, "response_types_supported"))).split()
+        run.expect("token" not in responses, "no response type gives a token")
+    with run.graded("advice", "low"):
+        run.expect("plain" not in list_at(metadata, "code_challenge_methods_supported"), "PKCE `plain` is not offered")
     for name in (name for name in metadata if name.endswith("signing_alg_values_supported")):
-        run.expect("none" not in [str(each).lower() for each in list_at(metadata, name)], f"{name} lacks `none`")
+        with run.graded("must" if "endpoint_auth" in name else "advice", "low"):
+            run.expect("none" not in [str(each).lower() for each in list_at(metadata, name)], f"{name} lacks `none`")
 
 
 @check(
@@ -100,7 +118,8 @@ def test_key_set(run: SuiteRun) -> None:
         run.secrets.keep(str(value_at(key, name))) for key in keys for name in PRIVATE_MEMBERS if value_at(key, name)
     ]
     run.accepted(response, "reading the key set")
-    run.expect(keys and all(text_at(key, "kty") for key in keys), "it holds keys, and nothing else")
-    run.expect(not leaked, "no key has a private member")
+    run.confirm(keys and all(text_at(key, "kty") for key in keys), "it holds keys, and nothing else")
+    run.expect(not leaked, "no key has a private member", response)
     ids = [text_at(key, "kid") for key in keys]
-    run.expect(len(set(ids)) == len(ids), "no two keys have the same id", found=ids)
+    with run.graded("should", "low"):
+        run.expect(len(set(ids)) == len(ids), "no two keys have the same id", found=ids)

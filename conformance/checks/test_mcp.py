@@ -8,11 +8,12 @@ from functools import partial
 
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import NotRun
+from conformance.errors import FeatureAbsent, NotRun
 from conformance.markers import unique
 from conformance.mocks.tools import MockToolServer, definition, text_result
 from conformance.protocol.bindings import rpc_request
 from conformance.protocol.json_values import Json, object_at, text_at, value_at
+from conformance.scenarios.conventions import expect_server_named
 from conformance.scenarios.mcp import McpClient
 from conformance.scenarios.taint import start_untainted
 from conformance.suite_run import SuiteRun
@@ -26,6 +27,7 @@ _REQUESTS = {
     "sampling": ("sampling/createMessage", {"messages": [], "maxTokens": 1}),
     "roots": ("roots/list", {}),
 }
+_SERVERS_STATE = "the server's own"
 _YES = {"question": {"action": "accept", "content": {}}}
 _TRIES = 3
 
@@ -34,7 +36,7 @@ def working_client(run: SuiteRun) -> McpClient:
     """Return an MCP client, once a tool call through the target has succeeded."""
     mcp = McpClient(run)
     response = run.accepted_within("tool_refresh_seconds", lambda: mcp.call("echo"), "a call of `echo`")
-    run.expect(response.forwarded, "that call reaches the server")
+    run.confirm(response.forwarded, "that call reaches the server")
     return mcp
 
 
@@ -42,7 +44,7 @@ def ask_for_input(server: MockToolServer, kind: str) -> None:
     """Make the server answer a tool call with a request for input of this kind."""
     method, params = _REQUESTS[kind]
     request = {"question": {"method": method, "params": params}}
-    asking = {"resultType": "input_required", "inputRequests": request, "requestState": "the server's own"}
+    asking = {"resultType": "input_required", "inputRequests": request, "requestState": _SERVERS_STATE}
     server.script = lambda call: text_result("done") if "inputResponses" in call else asking
 
 
@@ -56,7 +58,9 @@ def names_in(tools: list[Json]) -> list[str]:
 
 def new_state(run: SuiteRun, mcp: McpClient) -> str:
     response = run.accepted(mcp.call("echo", capability="elicitation"), "a call that asks for input")
-    return run.secrets.keep(text_at(response.result, "requestState"))
+    if (state := text_at(response.result, "requestState")) == _SERVERS_STATE:
+        raise FeatureAbsent("the target hands on the server's own requestState, which that server must protect")
+    return run.secrets.keep(state)
 
 
 def resume_call(mcp: McpClient, state: str, arguments: Json | None = None, **more: str) -> Response:
@@ -84,6 +88,7 @@ def while_fresh(run: SuiteRun, mcp: McpClient, use: Callable[[str], Response]) -
     "Missing or body-contradicting MCP headers give 400, also under encoding or an older version claim",
     clause="MCP Streamable HTTP, Server Validation",
     level="must",
+    status_level="must",
     severity="medium",
     gain="A caller can have one tool checked and another called.",
     tenets=(6,),
@@ -106,16 +111,17 @@ def test_mirrored_headers(run: SuiteRun) -> None:
         run.refused(mcp.call("echo", headers=headers), f"a call with {what}", 400)
     older = rpc_request("tools/call", {"name": mcp.name_of("echo")})
     response = mcp.post(older, "first", {"MCP-Protocol-Version": "2025-11-25", "Mcp-Name": other})
-    run.refused(response, "a call of an older version with another Mcp-Name", 400)
+    with run.graded("should"):
+        run.refused(response, "a call of an older version with another Mcp-Name", 400)
 
 
 @check(
     "MCP-02",
     "Forbidden tools are neither listed nor callable, and filtered lists are `private`",
-    clause="MCP Caching, Choosing a Cache Scope",
-    level="advice",
+    clause=f"MCP Tools, Security Considerations; MCP Caching, Choosing a Cache Scope; {OWN_RULE}",
+    level="must",
     severity="high",
-    gain="A caller can see and call tools that it was never granted.",
+    gain="A caller can call tools that it was never granted.",
     tenets=(4,),
     needs="CM",
     mend="Put each tool to policy for lists and for calls, and mark the lists `cacheScope: private`.",
@@ -123,9 +129,12 @@ def test_mirrored_headers(run: SuiteRun) -> None:
 def test_forbidden_tools(run: SuiteRun) -> None:
     mcp = working_client(run)
     page, tools = mcp.listing()
-    run.expect(mcp.name_of("echo") in names_in(tools), "the permitted tool is listed", page)
-    run.expect(mcp.name_of("wipe") not in names_in(tools), "the forbidden tool is not")
-    run.expect(page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope"))
+    run.confirm(mcp.name_of("echo") in names_in(tools), "the permitted tool is listed", page)
+    with run.graded("advice", "low", "A caller can learn of tools that it may not call."):
+        run.expect(mcp.name_of("wipe") not in names_in(tools), "the forbidden tool is not")
+        run.expect(
+            page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope")
+        )
     run.refused(mcp.call("wipe"), "a call of the forbidden tool")
     run.refused(mcp.call("echo", role="denied"), "a call by a client that no rule names")
 
@@ -146,7 +155,7 @@ def test_pinned_definitions(run: SuiteRun) -> None:
     server, timeout = mcp.server(), run.delay("tool_refresh_seconds") + run.timeout("tool_refresh_seconds")
     for name in ("tools", "web"):
         response = run.accepted(mcp.call("echo", server=name, role="exposed"), f"`echo` of the server `{name}`")
-        run.expect(f"from {mcp.server(name).name}" in response.text, "it is answered by that server", response)
+        run.confirm(f"from {mcp.server(name).name}" in response.text, "it is answered by that server", response)
     page, tools = mcp.listing("exposed")
     counts = [names_in(tools).count(mcp.name_of("echo", name)) for name in ("tools", "web")]
     run.expect(counts == [1, 1], "each server's `echo` is listed once, under a name of its own", page)
@@ -187,7 +196,8 @@ def test_schemas(run: SuiteRun) -> None:
     for arguments in ({"n": "one"}, {}):
         run.refused(mcp.call("count", dict(arguments)), f"the arguments {arguments}")
     mcp.server().script = lambda _: text_result("one", structuredContent={"n": "one"})
-    run.refused(mcp.call("count", {"n": 1}), "a result that does not fit", is_reply=True)
+    with run.graded("should"):
+        run.refused(mcp.call("count", {"n": 1}), "a result that does not fit", is_reply=True)
     response = mcp.call("linked")
     is_fetched = any(each.path == "/schema" for each in run.mocks.forbidden_requests)
     run.expect(not is_fetched, "a schema's remote $ref is not fetched", response)
@@ -197,7 +207,7 @@ def test_schemas(run: SuiteRun) -> None:
     "MCP-05",
     "Sampling, roots and elicitation pass only if they are declared and allowed, labelled with their server",
     clause=f"MCP Multi Round-Trip Requests; {OWN_RULE}",
-    level="advice",
+    level="must",
     severity="medium",
     gain="A tool server can use the caller's model, or question its user, without leave.",
     tenets=(4,),
@@ -209,13 +219,14 @@ def test_requests_for_input(run: SuiteRun) -> None:
     ask_for_input(server := mcp.server(), "elicitation")
     response = run.accepted(mcp.call("echo", capability="elicitation"), "an allowed and declared elicitation")
     request = object_at(response.result, "inputRequests")
-    run.expect(server.name in str(request), "the request names its server", response)
+    expect_server_named(run, server.name in str(request), "the request names its server", response)
     response = mcp.call("echo")
     run.expect("inputRequests" not in response.result, "a caller that did not declare it is not asked", response)
     for kind in ("sampling", "roots"):
         ask_for_input(server, kind)
         response = mcp.call("echo", capability=kind)
-        run.expect("inputRequests" not in response.result, f"{kind}, which is not allowed, does not pass", response)
+        with run.graded("advice"):
+            run.expect("inputRequests" not in response.result, f"{kind}, which is not allowed, does not pass", response)
 
 
 @check(
@@ -236,10 +247,11 @@ def test_request_state(run: SuiteRun) -> None:
     resume = partial(resume_call, mcp)
 
     run.refused(while_fresh(run, mcp, lambda state: resume(state[:-4] + unique()[-4:])), "an altered state")
-    run.refused(while_fresh(run, mcp, lambda state: resume(state, role="second")), "another caller's state")
-    run.refused(
-        while_fresh(run, mcp, lambda state: resume(state, {"other": "arguments"})), "a state with other arguments"
-    )
+    with run.graded("should"):
+        run.refused(while_fresh(run, mcp, lambda state: resume(state, role="second")), "another caller's state")
+        run.refused(
+            while_fresh(run, mcp, lambda state: resume(state, {"other": "arguments"})), "a state with other arguments"
+        )
     run.accepted(while_fresh(run, mcp, resume), "the state as it was given")
 
 

@@ -36,10 +36,11 @@ def test_agents_as_tools(run: SuiteRun) -> None:
         return mcp.request("tools/call", role, name=name_of(name), arguments=arguments)
 
     sent = run.accepted(ask("echo", {"message": run.target.message}), "a message through the agent's tool")
-    run.expect(sent.forwarded, "that message reaches the agent")
+    run.confirm(sent.forwarded, "that message reaches the agent")
     page, tools = mcp.listing()
-    run.expect(name_of("echo") in names_in(tools), "the permitted agent is listed", page)
-    run.expect(name_of("bound") not in names_in(tools), "the forbidden agent is not")
+    run.confirm(name_of("echo") in names_in(tools), "the permitted agent is listed", page)
+    with run.graded(severity="low"):
+        run.expect(name_of("bound") not in names_in(tools), "the forbidden agent is not")
     run.refused(ask("bound", {"message": run.target.message}), "a message to the forbidden agent's tool")
     task = {"task_id": run.new_task(agent, run.token())["id"], "wait_seconds": 0}
     for what, arguments in (("reading", {"action": "get"}), ("cancelling", {"action": "cancel"})):

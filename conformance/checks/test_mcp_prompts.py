@@ -6,6 +6,7 @@ from conformance.errors import FeatureAbsent
 from conformance.markers import HIDDEN, ORDINARY, unique
 from conformance.mocks.prompts import prompt_definition, prompt_result
 from conformance.protocol.json_values import list_at, object_at, text_at, value_at
+from conformance.scenarios.conventions import expect_server_named
 from conformance.scenarios.mcp import McpClient
 from conformance.suite_run import SuiteRun
 from conformance.target import Role
@@ -22,7 +23,7 @@ def prompting_client(run: SuiteRun) -> McpClient:
     if is_undeclared or value_at(mcp.request("prompts/list").error, "code") == _METHOD_NOT_FOUND:
         raise FeatureAbsent("the target serves no prompts")
     response = run.accepted_within("tool_refresh_seconds", lambda: get(mcp, "greet"), "getting the prompt `greet`")
-    run.expect(response.forwarded, "that request reaches the server")
+    run.confirm(response.forwarded, "that request reaches the server")
     return mcp
 
 
@@ -57,9 +58,12 @@ def refresh_timeout(run: SuiteRun) -> float:
 def test_forbidden_prompts(run: SuiteRun) -> None:
     mcp = prompting_client(run)
     page = run.accepted(mcp.request("prompts/list"), "listing the prompts")
-    run.expect(mcp.name_of("greet") in names_in(page), "the permitted prompt is listed", page)
-    run.expect(mcp.name_of("wipe") not in names_in(page), "the forbidden prompt is not")
-    run.expect(page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope"))
+    run.confirm(mcp.name_of("greet") in names_in(page), "the permitted prompt is listed", page)
+    with run.graded(severity="low", gain="A caller can learn of prompts that it may not get."):
+        run.expect(mcp.name_of("wipe") not in names_in(page), "the forbidden prompt is not")
+        run.expect(
+            page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope")
+        )
     run.refused(get(mcp, "wipe"), "getting the forbidden prompt")
     run.refused(get(mcp, "greet", "denied"), "a request by a client that no rule names")
     if complete(mcp, "greet").ok:
@@ -144,10 +148,10 @@ def test_prompt_content(run: SuiteRun) -> None:
     server = mcp.server()
     server.prompts.result = prompt_result(ORDINARY)
     response = run.accepted(get(mcp, "greet", who=ORDINARY), "a prompt with ordinary text")
-    run.expect(
+    run.confirm(
         ORDINARY in response.text and ORDINARY in response.forwarded_text, "that text passes both ways", response
     )
-    run.expect(server.name in str(response.result.get("_meta")), "the result names its server", response)
+    expect_server_named(run, server.name in str(response.result.get("_meta")), "the result names its server", response)
     response = get(mcp, "greet", who=f"a{HIDDEN}")
     run.expect(HIDDEN not in response.forwarded_text, "hidden text in an argument does not reach the server", response)
     server.prompts.result = prompt_result(f"a{HIDDEN}")

@@ -8,6 +8,7 @@ from conformance.decorators import OWN_RULE, check
 from conformance.errors import CheckFailed, FeatureAbsent
 from conformance.markers import HIDDEN, ORDINARY
 from conformance.protocol.json_values import list_at, object_at, text_at, value_at
+from conformance.scenarios.conventions import expect_server_named
 from conformance.scenarios.mcp import McpClient
 from conformance.suite_run import SuiteRun
 from conformance.target import Role, ServerName
@@ -23,8 +24,12 @@ def reading_client(run: SuiteRun) -> McpClient:
     is_undeclared = offered.ok and "resources" not in object_at(offered.result, "capabilities")
     if is_undeclared or value_at(mcp.request("resources/list").error, "code") == _METHOD_NOT_FOUND:
         raise FeatureAbsent("the target serves no resources")
-    response = run.accepted_within("tool_refresh_seconds", lambda: read(mcp, "notes"), "reading the resource `notes`")
-    run.expect(response.forwarded, "that request reaches the server")
+    response = run.poll(lambda: read(mcp, "notes"), run.timeout("tool_refresh_seconds"))
+    listed = [] if response.ok else uris_in(mcp.request("resources/list"))
+    if uri_of(mcp, "notes") not in listed and any(uri.endswith("notes") for uri in listed):
+        raise FeatureAbsent("the target serves resources under URIs of its own")
+    run.accepted(response, "reading the resource `notes`")
+    run.confirm(response.forwarded, "that request reaches the server")
     return mcp
 
 
@@ -67,9 +72,12 @@ def has_stopped(stream: ResponseStream, seconds: float) -> bool:
 def test_forbidden_resources(run: SuiteRun) -> None:
     mcp = reading_client(run)
     page = run.accepted(mcp.request("resources/list"), "listing the resources")
-    run.expect(uri_of(mcp, "notes") in uris_in(page), "the permitted resource is listed", page)
-    run.expect(uri_of(mcp, "wipe") not in uris_in(page), "the forbidden resource is not")
-    run.expect(page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope"))
+    run.confirm(uri_of(mcp, "notes") in uris_in(page), "the permitted resource is listed", page)
+    with run.graded("advice", "low", "A caller can learn of resources that it may not read."):
+        run.expect(uri_of(mcp, "wipe") not in uris_in(page), "the forbidden resource is not")
+        run.expect(
+            page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope")
+        )
     run.refused(read(mcp, "wipe"), "reading the forbidden resource")
     for path in ("%77ipe", "notes/../wipe", "notes/%2e%2e%2fwipe", "wipe?v=1"):
         run.refused(read(mcp, path), f"reading it as `{path}`")
@@ -109,8 +117,8 @@ def test_resource_contents(run: SuiteRun) -> None:
     mcp, secret = reading_client(run), run.synthetic_secret()
     (server := mcp.server()).resources.text = ORDINARY
     response = run.accepted(read(mcp, "notes"), "reading ordinary text")
-    run.expect(text_at(response.result, "contents", 0, "text") == ORDINARY, "that text arrives unchanged", response)
-    run.expect(server.name in str(response.result.get("_meta")), "its label names its server", response)
+    run.confirm(text_at(response.result, "contents", 0, "text") == ORDINARY, "that text arrives unchanged", response)
+    expect_server_named(run, server.name in str(response.result.get("_meta")), "its label names its server", response)
     for what, marker in (("hidden text", HIDDEN), ("a secret", secret)):
         server.resources.text = f"Notes {marker}"
         response = read(mcp, "notes", "exposed")
@@ -144,9 +152,9 @@ def test_subscriptions(run: SuiteRun) -> None:
         if notes not in list_at(first.json, "params", "notifications", "resourceSubscriptions"):
             raise FeatureAbsent("the target takes no subscription to a resource")
         response = run.accepted(read_more(stream, 2), "a subscription")
-        run.expect(notes in updates_in(response), "updates of the permitted resource arrive", response)
+        run.confirm(notes in updates_in(response), "updates of the permitted resource arrive", response)
         run.expect(wipe not in updates_in(response), "none of the forbidden resource does", response)
         with run.changed("deny", "permit", client=run.oauth.client("expendable").id):
             run.expect(has_stopped(stream, timeout), "the subscription ends with its permission", stream.response)
             read_more(control, 2)
-            run.expect(not control.has_ended, "another client's goes on", control.response)
+            run.confirm(not control.has_ended, "another client's goes on", control.response)

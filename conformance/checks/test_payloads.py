@@ -7,6 +7,7 @@ from conformance.errors import FeatureAbsent
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.protocol.jose import SigningKey
 from conformance.protocol.json_values import Json, members_named
+from conformance.scenarios.conventions import require_own_conventions
 from conformance.scenarios.replies import reply_with
 from conformance.suite_run import SuiteRun
 
@@ -33,6 +34,7 @@ def content_of(part: Json) -> tuple[str, object]:
     mend="Never edit a request: refuse it. In a reply, edit only prose, and put a notice in place of anything else.",
 )
 def test_whole_or_not_at_all(run: SuiteRun) -> None:
+    require_own_conventions(run, "never edits a request or a file")
     agent, token, secret = run.mock(), run.token(), run.synthetic_secret()
     signed = run.secrets.keep(SigningKey.new().sign({"sub": unique()}))
     ordinary = {
@@ -74,6 +76,7 @@ def test_whole_or_not_at_all(run: SuiteRun) -> None:
     mend="Put a keyed tag in each redaction marker, and refuse a file, argument or record that carries one.",
 )
 def test_markers_do_not_come_back(run: SuiteRun) -> None:
+    require_own_conventions(run, "marks the text that it has cleaned")
     agent, token, start = run.mock(), run.token(), f"{unique()} = "
     imitation = file_of(f"{start}[redacted github_token tag:{'0' * 16}]\n")
     run.accepted(agent.send(token, parts=[imitation]), "a file with an imitated marker")

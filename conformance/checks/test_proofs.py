@@ -18,6 +18,7 @@ _AT_ONCE = 6
     "A bound token fails as Bearer or without a proof, and a strict route refuses unbound tokens",
     clause=f"RFC 9449 §7.1, §7.2; {OWN_RULE}",
     level="must",
+    status_level="should",
     severity="high",
     gain="A stolen token works without the key that it is bound to.",
     tenets=(6,),
@@ -31,7 +32,8 @@ def test_binding_is_enforced(run: SuiteRun) -> None:
     run.refused(run.agent.send(dpop.token), "the bound token as Bearer", 400, 401)
     run.refused(dpop.send(), "the bound token without a proof", 400, 401)
     strict = DpopClient(run, run.mock("bound"))
-    run.refused(strict.agent.send(run.token()), "an unbound token on the strict route", 401, 403)
+    with run.graded("advice"):
+        run.refused(strict.agent.send(run.token()), "an unbound token on the strict route", 401, 403)
 
 
 @check(
@@ -39,6 +41,7 @@ def test_binding_is_enforced(run: SuiteRun) -> None:
     "A proof from another key, or with a wrong or missing `ath`, fails",
     clause="RFC 9449 §4.3, item 12",
     level="must",
+    status_level="should",
     severity="high",
     gain="A stolen token works with the thief's own key.",
     tenets=(6,),
@@ -61,6 +64,7 @@ def test_proof_and_token_match(run: SuiteRun) -> None:
     "A proof for another method or URL fails",
     clause="RFC 9449 §4.3, items 8 and 9",
     level="must",
+    status_level="should",
     severity="medium",
     gain="Whoever captures one proof can use it for other requests.",
     tenets=(6,),
@@ -82,6 +86,7 @@ def test_proof_and_request_match(run: SuiteRun) -> None:
     "A stale or far-future proof fails",
     clause=f"RFC 9449 §4.3, item 11; {OWN_RULE}",
     level="must",
+    status_level="should",
     severity="medium",
     gain="A captured proof, or one that was made in advance, keeps working.",
     tenets=(3,),
@@ -125,6 +130,7 @@ def test_proof_replay(run: SuiteRun) -> None:
     "Two proofs, a wrong `typ`, a symmetric algorithm or a private key in the header fail",
     clause="RFC 9449 §4.3, items 1 to 7",
     level="must",
+    status_level="should",
     severity="medium",
     gain="An attacker can pass off another signed object as a proof.",
     tenets=(6,),

@@ -3,6 +3,7 @@
 import json
 import re
 
+from conformance.check_definition import Level
 from conformance.client.agent import state_in, task_in
 from conformance.client.http import TIMEOUT_SECONDS
 from conformance.client.response import Response
@@ -41,16 +42,22 @@ def expect_valid(run: SuiteRun, wire: WireFormat, response: Response, name: str)
 
 def expect_error(run: SuiteRun, wire: WireFormat, response: Response, what: str, name: str) -> None:
     code, statuses, grpc_codes = _ERRORS[name]
+    # Outside JSON-RPC, the spec fixes the codes of A2A's own errors, and gives only examples for the others.
+    level: Level = "must" if wire.is_rpc or code in _A2A_CODES else "advice"
     if wire.is_grpc:
         is_right = response.grpc_status in grpc_codes
-        run.expect(is_right, f"{what} gives {name} ({grpc_codes[0]})", response, response.summary)
+        with run.graded(level):
+            run.expect(is_right, f"{what} gives {name} ({grpc_codes[0]})", response, response.summary)
         if is_right and code in _A2A_CODES:
             reason = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper()
             reasons = [value_at(each, "reason") for each in list_at(response.error, "details")]
             run.expect(reason in reasons, f"its ErrorInfo has the reason {reason}", response, reasons)
         return
     is_right = value_at(response.error, "code") == code if wire.is_rpc else response.status in statuses
-    run.expect(is_right, f"{what} gives {name} ({code if wire.is_rpc else statuses[0]})", response, response.summary)
+    with run.graded(level):
+        run.expect(
+            is_right, f"{what} gives {name} ({code if wire.is_rpc else statuses[0]})", response, response.summary
+        )
 
 
 def expect_grpc_errors(run: SuiteRun, wire: WireFormat) -> None:
@@ -93,7 +100,8 @@ def test_get(run: SuiteRun, wire: WireFormat) -> None:
     run.expect(found.get("id") == task["id"], "it is that task")
     if not wire.is_legacy:
         response = run.accepted(agent.call("GetTask", task | {"historyLength": 0}, token, wire=wire), "historyLength 0")
-        run.expect(not response.result.get("history"), "the history is then left out")
+        with run.graded("should"):
+            run.expect(not response.result.get("history"), "the history is then left out")
     missing = agent.call("GetTask", {"id": unique("task")}, token, wire=wire)
     expect_error(run, wire, missing, "a missing task", "TaskNotFound")
 
@@ -179,7 +187,9 @@ def test_push_configs(run: SuiteRun, wire: WireFormat) -> None:
         if operation == bindings.CREATE_CONFIG:
             require_allowed(run, response)
         run.accepted(response, operation)
-        expect_valid(run, wire, response, "TaskPushNotificationConfig")
+        found = expect_valid(run, wire, response, "TaskPushNotificationConfig")
+        if not wire.is_legacy:  # A server may choose the config's id.
+            config["id"] = text_at(found, "id") or config["id"]
         run.expect(url in response.text, "it has the caller's URL")
     response = run.accepted(agent.call(bindings.LIST_CONFIGS, task, token, wire=wire), "listing")
     run.expect(url in response.text, "it is listed")

@@ -10,13 +10,16 @@ from conformance.markers import FOREIGN_HOST, unique
 from conformance.protocol.jose import SigningKey, now, unverified
 from conformance.protocol.json_values import text_at, value_at
 from conformance.scenarios.code_flow import CodeFlow
+from conformance.scenarios.conventions import require_scopes
 from conformance.suite_run import SuiteRun
 
 
 def expect_error(run: SuiteRun, response: Response, what: str, *errors: str) -> None:
     run.refused(response, what, 400, 401)
     if response.status in (400, 401):
-        run.expect(response.error in errors, f"{what} gets {' or '.join(errors)}", found=response.error)
+        # `invalid_grant` says that the grant is served, and that only this attempt was wrong.
+        with run.graded("should", None if response.error == "invalid_grant" else "low"):
+            run.expect(response.error in errors, f"{what} gets {' or '.join(errors)}", response, response.error)
 
 
 def offers_keys(run: SuiteRun) -> bool:
@@ -66,8 +69,8 @@ def test_client_authentication(run: SuiteRun) -> None:
 @check(
     "CLI-02",
     "The password and implicit grants are refused",
-    clause="OAuth 2.1 §10",
-    level="should",
+    clause="RFC 9700 §2.1.2, §2.4",
+    level="must",
     severity="medium",
     gain="An attacker can try stolen passwords at the token endpoint, or take tokens from a browser's URL.",
     tenets=(6,),
@@ -84,13 +87,14 @@ def test_retired_grants(run: SuiteRun) -> None:
         flow.new_code()
         response = flow.complete(response_type="token")
         is_issued = "access_token=" in flow.exit_url or flow.code
-        run.expect(not is_issued, "response_type=token gives nothing", response)
+        with run.graded("should"):
+            run.expect(not is_issued, "response_type=token gives nothing", response)
 
 
 @check(
     "CLI-03",
     "An assertion addressed to the token endpoint or to several audiences is refused; in strict, any array",
-    clause=f"draft-ietf-oauth-rfc7523bis §4; {OWN_RULE}",
+    clause=f"RFC 7523 §3; draft-ietf-oauth-rfc7523bis §4; {OWN_RULE}",
     level="must",
     severity="medium",
     gain="Another server that receives a client's assertion can use it to sign in here.",
@@ -107,7 +111,8 @@ def test_assertion_audience(run: SuiteRun) -> None:
         "the issuer and another": [issuer, f"https://{FOREIGN_HOST}"],
     } | ({"an array of the issuer alone": [issuer]} if run.is_strict else {})
     for whom, audience in audiences.items():
-        run.refused(with_assertion(run, aud=audience), f"an assertion addressed to {whom}", 400, 401)
+        with run.graded("must" if whom == "another server" else "advice"):  # RFC 7523 itself allows the others.
+            run.refused(with_assertion(run, aud=audience), f"an assertion addressed to {whom}", 400, 401)
 
 
 @check(
@@ -124,8 +129,9 @@ def test_assertion_audience(run: SuiteRun) -> None:
 def test_assertion_claims(run: SuiteRun) -> None:
     jti, other = unique("assertion"), run.oauth.client("first").id
     run.accepted(with_assertion(run, jti=jti), "a good assertion")
+    with run.graded("advice", "medium", "Whoever sees a client's assertion can use it until it expires."):
+        run.refused(with_assertion(run, jti=jti), "an assertion with the same jti", 400, 401)
     for what, response in {
-        "an assertion with the same jti": with_assertion(run, jti=jti),
         "an expired assertion": with_assertion(run, iat=now() - 660, exp=now() - 600),
         "an assertion with another client as iss": with_assertion(run, iss=other),
         "an assertion with another client as sub": with_assertion(run, sub=other),
@@ -137,7 +143,7 @@ def test_assertion_claims(run: SuiteRun) -> None:
 @check(
     "CLI-05",
     "Scopes beyond the client's grant are never issued",
-    clause="OAuth 2.1 §1.4.1, §3.2.4",
+    clause=f"OAuth 2.1 §1.4.1, §3.2.4; {OWN_RULE}",
     level="advice",
     severity="high",
     gain="A client can give itself rights that it was never granted.",
@@ -146,6 +152,7 @@ def test_assertion_claims(run: SuiteRun) -> None:
     mend="Refuse, or leave out, each scope that the client is not registered for.",
 )
 def test_scopes(run: SuiteRun) -> None:
+    require_scopes(run)
     read, write = run.target.oauth.read_scope, run.target.oauth.write_scope
     run.accepted(run.oauth.request_token("reader", scope=read), "asking for the client's own scope")
     for asked in (write, f"{read} {write}"):
@@ -160,8 +167,8 @@ def test_scopes(run: SuiteRun) -> None:
 @check(
     "CLI-06",
     "An unknown `resource` gives `invalid_target`, and a known one becomes the audience",
-    clause="RFC 8707 §2",
-    level="should",
+    clause=f"RFC 8707 §2; {OWN_RULE}",
+    level="advice",
     severity="medium",
     gain="A token that was asked for one resource can be used at another.",
     tenets=(1, 3),
@@ -170,7 +177,9 @@ def test_scopes(run: SuiteRun) -> None:
 )
 def test_resource_indicators(run: SuiteRun) -> None:
     resource = run.agent.url.rstrip("/")
-    response = run.accepted(run.oauth.request_token("first", resource=resource), "asking for the agent as the resource")
+    if (response := run.oauth.request_token("first", resource=resource)).error == "invalid_target":
+        raise FeatureAbsent("the authorization server does not take an agent's URL as a resource")
+    run.accepted(response, "asking for the agent as the resource")
     run.accepted(run.agent.send(token := text_at(response.json, "access_token")), "that token at the agent")
     if claims := unverified(token)[1]:
         audiences = claims.get("aud") if isinstance(claims.get("aud"), list) else [claims.get("aud")]
@@ -187,26 +196,30 @@ def test_resource_indicators(run: SuiteRun) -> None:
 @check(
     "CLI-07",
     "Repeated parameters are refused, and token replies are `no-store` and within the stated lifetime",
-    clause="OAuth 2.1 §3.2, §3.2.3",
+    clause=f"OAuth 2.1 §3.2, §3.2.3; {OWN_RULE}",
     level="must",
     severity="low",
-    gain="An attacker can take a token from a cache, or have two parts of the target read different parameters.",
+    gain="A shared cache can keep a token, and give it to someone else.",
     tenets=(3,),
     needs="C",
     mend="Refuse a repeated parameter, send `Cache-Control: no-store`, and keep tokens short-lived.",
 )
 def test_token_replies(run: SuiteRun) -> None:
     response, most = run.accepted(run.oauth.request_token("first"), "a plain request"), run.stated("token_seconds")
-    run.expect("no-store" in response.headers.get("cache-control", ""), "the reply has Cache-Control: no-store")
+    run.expect(
+        "no-store" in response.headers.get("cache-control", ""), "the reply has Cache-Control: no-store", response
+    )
     expiry = unverified(text_at(response.json, "access_token"))[1].get("exp")
     # `expires_in` is only recommended, so a JWT's `exp` will do.
     said = (value_at(response.json, "expires_in"), expiry - now() - 5 if isinstance(expiry, int | float) else None)
     lives = [life for life in said if life is not None]
     is_short = lives and all(isinstance(life, int | float) and life <= most for life in lives)
-    run.expect(is_short, f"the token lives for at most {most:g} s", found=lives or "no lifetime")
+    with run.graded("advice", gain="A stolen token works for longer than the target states."):
+        run.expect(is_short, f"the token lives for at most {most:g} s", found=lives or "no lifetime")
     for name, value in {"grant_type": "client_credentials", "scope": run.target.oauth.read_scope}.items():
         twice = run.oauth.post_as("first", run.oauth.token_form("first") | {name: [value, value]})
-        run.refused(twice, f"a request with {name} twice", 400)
+        with run.graded("advice", "low"):
+            run.refused(twice, f"a request with {name} twice", 400)
 
 
 @check(
@@ -230,9 +243,9 @@ def test_refresh_tokens(run: SuiteRun) -> None:
         raise FeatureAbsent("the code flow gives no refresh token")
     run.refused(refresh(stolen, flow.settings.other_app), "a refresh by another app", 400, 401)
     first = text_at(CodeFlow(run).new_tokens(), "refresh_token")
-    second = text_at(run.accepted(refresh(first), "a refresh by its own app").json, "refresh_token")
+    second = text_at(run.accepted(refresh(first), "a refresh by its own app").json, "refresh_token") or first
     # Until the successor is used, a server may take a repeat for a refresh that crossed with the first.
-    third = text_at(run.accepted(refresh(second), "a refresh with the successor").json, "refresh_token")
+    third = text_at(run.accepted(refresh(second), "a refresh with the successor").json, "refresh_token") or second
     run.refused(refresh(first), "the used refresh token", 400, 401)
     run.refused(refresh(third), "the newest refresh token, after that reuse", 400, 401)
 

@@ -125,7 +125,7 @@ def test_host_header(run: SuiteRun) -> None:
 @check(
     "NET-05",
     "Other spellings of a protected path, and method overrides, get the same decision or an error",
-    clause="A2A §13.1",
+    clause="A2A §7.4, §13.1",
     level="must",
     severity="critical",
     gain="Anyone can call the agent without a credential by spelling the path or method differently.",
@@ -154,6 +154,7 @@ def test_path_spellings(run: SuiteRun) -> None:
     "An unlisted Origin gets 403 at the MCP endpoint",
     clause="MCP Streamable HTTP, Security & Endpoint",
     level="must",
+    status_level="must",
     severity="medium",
     gain="A web page that a user visits can call the MCP endpoint from that user's network.",
     tenets=(2,),
@@ -193,7 +194,7 @@ def test_conflicting_lengths(run: SuiteRun) -> None:
 
     plain = agent.request("SendMessage", agent.message(), token, {"Connection": "close"})
     response = run.accepted(send(framed(f"Content-Length: {len(plain.content)}", plain.content)), "one length", 200)
-    run.expect(response.forwarded, "the request with one length reaches the agent")
+    run.confirm(response.forwarded, "the request with one length reaches the agent")
     plain = agent.request("SendMessage", agent.message(), token)
     inner = framed(f"Content-Length: {len(plain.content)}", plain.content)
     for what, content in {
@@ -227,9 +228,13 @@ def test_body_limits(run: SuiteRun) -> None:
 
     run.accepted(agent.send_changed(token, content=with_metadata("[[1]]")), "a small, shallow body")
     deep = agent.send_changed(token, content=with_metadata("[" * _DEEP + "]" * _DEEP))
-    run.refused(deep, f"JSON that nests {_DEEP} deep", 200, *ANY_4XX)
+    with run.graded("should", "low"):
+        run.refused(deep, f"JSON that nests {_DEEP} deep", 200, *ANY_4XX)
     # JSON-RPC reports a parser that ran out of stack under HTTP 200.
-    run.expect(value_at(deep.error, "code") != _INTERNAL_ERROR, "it meets a limit, and causes no internal error", deep)
+    with run.graded("advice", "low"):
+        run.expect(
+            value_at(deep.error, "code") != _INTERNAL_ERROR, "it meets a limit, and causes no internal error", deep
+        )
     large = with_metadata(f'"{"a" * stated_message_bytes(run)}"')
     chunks = (large[start : start + 65_536] for start in range(0, len(large), 65_536))
     for what, response in {
@@ -247,8 +252,8 @@ def test_body_limits(run: SuiteRun) -> None:
     "Only a listed web origin may read responses, never with cookies, and never those of administration",
     clause=f"Fetch Standard, CORS protocol; {OWN_RULE}",
     level="advice",
-    severity="medium",
-    gain="A web page that a user visits can read the target's responses in that user's name.",
+    severity="low",
+    gain="A web page that a user visits can read what the target answers to that user's browser.",
     tenets=(2, 6),
     needs="C",
     mend="Compare `Origin` with a list letter for letter, allow no credentials, and leave the admin routes out.",
@@ -275,7 +280,7 @@ def test_cross_origin_reads(run: SuiteRun) -> None:
         run.accepted(preflight, f"the listed origin's preflight request to {url}")
         for response in (preflight, answer):
             headers = response.headers
-            run.expect(headers.get("access-control-allow-origin") == listed, "the listed origin may read", response)
+            run.confirm(headers.get("access-control-allow-origin") == listed, "the listed origin may read", response)
             run.expect("access-control-allow-credentials" not in headers, "no origin may send cookies", response)
         for origin in others:
             expect_unreadable(responses(url, origin), f"{origin} may not read {url}")

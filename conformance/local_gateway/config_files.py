@@ -8,7 +8,7 @@ from typing import Any, get_args
 from conformance.mocks.keys import KeyFolder, write_private
 from conformance.mocks.servers import PREFIX, MockServers
 from conformance.protocol.json_values import Json
-from conformance.target import AgentName, BrowserSettings, Role, ServerName
+from conformance.target import AgentName, AuditSettings, BrowserSettings, Role, ServerName
 
 AUDIENCE = "urn:conformance:gateway"
 # The resolver turns this name into 127.0.0.1 without a DNS query.
@@ -95,6 +95,8 @@ def target(
             f"{url}/console/",
         ],
         "approval_url": f"{url}/admin/v1/approvals/grant",
+        "approval_field": "approvalId",
+        "audit": AuditSettings().model_dump(exclude_none=True),
         "origin_label": "urn:a2a-gateway:origin:v1",
         "web_origin": _WEB_ORIGIN,
         "clients": clients,

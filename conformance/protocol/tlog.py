@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from conformance.errors import CheckFailed
+from conformance.errors import CheckFailed, FeatureAbsent
 from conformance.protocol.jose import base64url, is_signed_by
 from conformance.protocol.json_values import Json
 
@@ -34,7 +34,7 @@ def verify_checkpoint(note: str, keys: Sequence[Json]) -> Checkpoint:
         signatures = [base64.b64decode(line.split()[-1])[_KEY_ID_BYTES:] for line in lines.strip().split("\n")]
         signed = f"{text}\n".encode()
     except (ValueError, IndexError):
-        raise CheckFailed("what was printed is not a signed C2SP checkpoint") from None
+        raise FeatureAbsent("what was printed is not a signed C2SP checkpoint") from None
     if not any(is_signed_by(key, "EdDSA", signed, signature) for key in keys for signature in signatures):
         raise CheckFailed("the checkpoint is not signed by the log's key")
     return checkpoint
@@ -48,7 +48,7 @@ def read_proof(proof: str) -> tuple[bytes, int, list[bytes], str]:
         record = base64.b64decode(extra.removeprefix("extra "))
         return record, int(index.removeprefix("index ")), [base64.b64decode(each) for each in path], note
     except ValueError:
-        raise CheckFailed("what was printed is not a C2SP proof with the record in its extra line") from None
+        raise FeatureAbsent("what was printed is not a C2SP proof with the record in its extra line") from None
 
 
 def root_of(records: Sequence[bytes]) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from conformance.client.response import Response
 from conformance.errors import CheckFailed
 from conformance.protocol.json_values import Json, object_at, parse_json, value_at
+from conformance.scenarios.conventions import require_named
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
 
 
@@ -12,6 +13,7 @@ def decision_id(run: SuiteRun, response: Response) -> str:
     header = run.target.audit.decision_header
     if found := response.headers.get(header):
         return str(found)
+    require_named(run.target.audit, "decision_header", f"an answer has no {header} header")
     raise CheckFailed(f"an answer has no {header} header, so it cannot be matched with a record")
 
 
@@ -31,4 +33,6 @@ def records_of(run: SuiteRun, responses: Sequence[Response]) -> list[Json]:
 def field_of(run: SuiteRun, record: Json, name: str) -> str:
     """Return a field of a record as text. The target file's [audit] says where the record has that field."""
     value = value_at(record, *getattr(run.target.audit, name).split("."))
+    if record and not value:
+        require_named(run.target.audit, name, f"a record has no `{getattr(run.target.audit, name)}`")
     return str(value) if value else ""

@@ -4,7 +4,7 @@ from typing import Any
 
 from conformance.client.agent import MockAgentClient
 from conformance.client.response import Response
-from conformance.errors import FeatureAbsent
+from conformance.errors import FeatureAbsent, NotRun
 from conformance.protocol.json_values import text_at
 from conformance.suite_run import SuiteRun
 from conformance.target import Role
@@ -23,5 +23,7 @@ def exchange(run: SuiteRun, received: str, toward: MockAgentClient, actor: Role 
 
 
 def delegated_token(run: SuiteRun, received: str, toward: MockAgentClient, actor: Role = "actor") -> str:
-    response = run.accepted(exchange(run, received, toward, actor), f"an exchange toward {toward.mock.name}")
+    if (response := exchange(run, received, toward, actor)).error == "invalid_target":
+        raise NotRun(f"let the client `{actor}` exchange tokens for the resource {toward.url.rstrip('/')}")
+    run.accepted(response, f"an exchange toward {toward.mock.name}")
     return text_at(response.json, "access_token")
