@@ -19,7 +19,8 @@ from conformance.protocol.card_signatures import verifies
 from conformance.protocol.jose import SigningKey, now
 from conformance.protocol.json_values import Json, list_at, object_at, parse_json, text_at, value_at
 from conformance.scenarios.cards import CardTester
-from conformance.suite_run import SuiteRun
+from conformance.suite_run import GRACE_SECONDS, SuiteRun, is_stopped
+from conformance.waiting import Pauses, polling
 
 
 def signer_keys(run: SuiteRun, headers: list[Json]) -> list[Json]:
@@ -253,18 +254,18 @@ def test_changes_wait(run: SuiteRun) -> None:
 
 @check(
     "CRD-10",
-    "A superseded card is refused, and a cached one is not used past its maximum age",
+    "A superseded card is refused",
     clause=f"A2A §8.6.2; {OWN_RULE}",
     level="advice",
     severity="medium",
     gain="An attacker can bring back an old card, with an address or skill that was withdrawn.",
     tenets=(5,),
     needs="CMO",
-    mend="Remember which cards were replaced, and drop the route when no current card can be fetched for too long.",
+    mend="Remember which cards were replaced, and accept none of them again.",
 )
 def test_stale_cards(run: SuiteRun) -> None:
     run.operator.require("approve_card")
-    tester, max_age = CardTester(run, "changing"), run.delay("card_max_age_seconds")
+    tester = CardTester(run, "changing")
     older, newer = (signed(tester.card | {"description": unique()}, tester.key) for _ in range(2))
     for card in (older, newer):
         tester.serve_until_fetched(card)
@@ -275,10 +276,7 @@ def test_stale_cards(run: SuiteRun) -> None:
     tester.serve_until_fetched(older)
     served = tester.agent.read_card()
     run.expect(older["description"] not in served.text, "the card that was replaced is not served again", served)
-    tester.serve_until_fetched(newer)  # Otherwise the route would lapse because the target last saw the replaced card.
     tester.expect_route("the current card", newer)
-    tester.mock.serve_card(hang_up)
-    tester.expect_no_route("a card that could not be fetched for card_max_age_seconds", max_age)
 
 
 @check(
@@ -376,3 +374,52 @@ def test_extended_card(run: SuiteRun) -> None:
     response = agent.call("GetExtendedAgentCard", {}, run.token("denied"))
     more = [value_at(each, "id") for each in list_at(response.result, "skills") if value_at(each, "id") not in public]
     run.expect(not more, "a client with no rights is shown no skill beyond the public ones", response, more)
+
+
+@check(
+    "CRD-18",
+    "A card and its keys are fetched again within the stated time, without an operator's action",
+    clause=f"A2A §8.6.2; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="An agent keeps its route after its card has stopped verifying, or its key was withdrawn.",
+    tenets=(5,),
+    needs="CM",
+    waits_for="card_refresh_seconds",
+    mend="Fetch each card and its signers' keys on a schedule, and verify the card again each time.",
+)
+def test_scheduled_card_fetch(run: SuiteRun) -> Pauses[None]:
+    run.mock("cards")
+    timeout = run.delay("card_refresh_seconds") + GRACE_SECONDS
+    (tester := CardTester(run, fetches=1)).refresh()
+    run.accepted((yield from polling(tester.call, timeout)), "a call under the good card")
+    mock, key_fetches = tester.mock, tester.mock.key_fetches
+    mock.serve_card(tester.card)
+    response = yield from polling(tester.call, timeout, is_stopped)
+    run.refused(response, "a call under a card that has been unsigned for card_refresh_seconds")
+    if key_fetches:
+        has_fetched = yield from polling(lambda: mock.key_fetches > key_fetches, timeout)
+        run.expect(has_fetched, "the agent's keys are fetched again too")
+
+
+@check(
+    "CRD-19",
+    "A cached card is not used past its maximum age",
+    clause=f"A2A §8.6.2; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="An attacker who blocks the fetches of a card can keep a withdrawn card in use.",
+    tenets=(5,),
+    needs="CMO",
+    waits_for="card_max_age_seconds",
+    mend="Drop the route when no current card can be fetched for too long.",
+)
+def test_card_age(run: SuiteRun) -> Pauses[None]:
+    run.operator.require("approve_card")
+    max_age, tester = run.delay("card_max_age_seconds"), CardTester(run, "changing", fetches=3)
+    tester.serve_until_fetched(card := signed(tester.card | {"description": unique()}, tester.key))
+    run.operator("approve_card", agent=tester.mock.name)
+    tester.expect_route("a newly approved card", card)
+    tester.mock.serve_card(hang_up)
+    response = yield from polling(tester.call, max_age + tester.timeout, is_stopped)
+    run.refused(response, "a call under a card that could not be fetched for card_max_age_seconds")

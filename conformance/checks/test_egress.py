@@ -82,6 +82,7 @@ def times_out(run: SuiteRun, tester: CardTester, head: bytes, drop: bytes) -> bo
         return MockReply(status=503)
 
     tester.mock.serve_card(stall)
+    tester.refresh()
     return hung_up.wait(tester.timeout + timeout)
 
 
@@ -216,9 +217,12 @@ def test_fetches(run: SuiteRun) -> None:
         issuer.discovery = issuer.key_set = mock.key_set = away
         tester.serve_until_fetched(away)
         before = issuer.discoveries + issuer.key_fetches
-        run.agent.send(issuer.token({"kid": unique("key")}))
-        timeout = run.timeout("key_refresh_seconds")
-        has_asked = run.poll(lambda: issuer.discoveries + issuer.key_fetches > before, timeout)
+
+        def causes_a_fetch() -> bool:
+            run.agent.send(issuer.token({"kid": unique("key")}))
+            return issuer.discoveries + issuer.key_fetches > before
+
+        has_asked = run.poll_stated("key_refresh_seconds", causes_a_fetch)
         run.expect(has_asked, "the target asks the issuer again within key_refresh_seconds")
         run.mocks.reset()
     padded = b" " * run.stated("card_bytes") + json.dumps(mock.good_card).encode()

@@ -10,7 +10,7 @@ from conformance.decorators import OWN_RULE, check
 from conformance.markers import unique
 from conformance.protocol.bindings import GRPC
 from conformance.protocol.json_values import text_at
-from conformance.scenarios.limits import exceed_cap, reachable_limit, stated_message_bytes
+from conformance.scenarios.limits import exceed_cap, reachable_streams, stated_message_bytes
 from conformance.scenarios.streams import attempted_stream
 from conformance.scenarios.tls import expect_no_old_tls, require_tls
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
@@ -129,16 +129,18 @@ def test_stream_cap(run: SuiteRun) -> None:
     with run.over(GRPC):
         agent = run.mock()
     over_http, token = run.mock(), run.token("expendable")
-    most, age = reachable_limit(run, "open_streams"), run.stated("stream_seconds")
+    most, age = reachable_streams(run), run.stated("stream_seconds")
     with ExitStack() as stack:
 
         def new_stream(through: MockAgentClient = agent) -> Response:
-            return stack.enter_context(attempted_stream(run, through, token)).response
+            return stack.enter_context(attempted_stream(run, through, token, most / 100)).response
 
         exceed_cap(run, "stream", most, age, lambda _: new_stream())
         stack.close()
         for _ in range(most):
-            run.accepted(run.poll(new_stream, min(GRACE_SECONDS, age / 4)), "a stream in a cancelled one's place")
+            if not (response := run.poll(new_stream, min(GRACE_SECONDS, age / 4))).ok:
+                break
+        run.accepted(response, "a stream in a cancelled one's place")
         run.refused(new_stream(over_http), "one stream more, over HTTP", 200, 429, 503)
 
 

@@ -1,21 +1,48 @@
 """The LIM checks cover rate limits, caps on open work, timeouts and the depth of delegation."""
 
 import itertools
-import time
+import threading
 from contextlib import ExitStack
 
-from conformance.client.http import ResponseStream
+from conformance.client.agent import MockAgentClient, task_in
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.mocks.agent import WAITING
+from conformance.mocks.agent import SUBMITTED, WAITING
 from conformance.protocol.bindings import WITHOUT_WAITING
+from conformance.protocol.jose import now
 from conformance.protocol.json_values import Json, text_at, value_at
 from conformance.scenarios.delegation import delegated_token, exchange, token_received
-from conformance.scenarios.limits import exceed_cap, reachable_limit
+from conformance.scenarios.limits import exceed_cap, reachable_limit, reachable_streams
 from conformance.scenarios.streams import attempted_stream
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
+from conformance.target import Role
+from conformance.waiting import Pauses, in_background, polling, result_of
 
 _BURST = 60
+
+
+def exceed_task_cap(run: SuiteRun, agent: MockAgentClient, most: int, started: list[str]) -> None:
+    """Expect the client `capped` to get `most` unfinished tasks and no more, and add their ids to `started`."""
+    # The states alternate, because a target never sees that a task needs input if the caller does not wait.
+    states = itertools.cycle((WAITING, SUBMITTED))
+
+    def new_task(is_within: bool) -> Response:
+        request = agent.request("SendMessage", agent.message() | WITHOUT_WAITING, run.token("capped"))
+        with agent.mock.leaving_tasks(next(states)):
+            response = run.http.send(request, retry=is_within)  # Waiting out a 429 would let a task expire.
+        # At its cap, a target may ask whether the earlier tasks have ended. Nothing else may arrive with a refusal.
+        response.forwarded = [each for each in response.forwarded if value_at(each.json, "method") != "GetTask"]
+        started.extend(filter(None, [text_at(task_in(response.result), "id")]))
+        return response
+
+    exceed_cap(run, "task", most, run.stated("unfinished_task_seconds"), new_task)
+
+
+def lasting_token(run: SuiteRun, agent: MockAgentClient, seconds: float) -> str:
+    """Return a token that lasts this long, if the target takes one. A stream may end when its token expires."""
+    if run.target.issuer and agent.send(token := run.issuer(1).token(exp=now() + int(seconds) + 300)).ok:
+        return token
+    return run.token("expendable")
 
 
 @check(
@@ -45,61 +72,34 @@ def test_rate(run: SuiteRun) -> None:
 
 @check(
     "LIM-02",
-    "Unfinished tasks and open streams are capped for each caller and expire, and a stalled upstream times out",
+    "Unfinished tasks and open streams are capped for each caller",
     clause=f"A2A §13.4; {OWN_RULE}",
     level="should",
     severity="medium",
-    gain="One caller or agent can hold the target's connections and memory without end.",
+    gain="One caller can hold the target's connections and memory without end.",
     tenets=(4, 5),
     needs="CM",
-    mend="Count both for each caller, bound how long each counts, and set a deadline on upstream calls.",
+    mend="Count both for each caller, and refuse one more than the cap.",
 )
 def test_open_work(run: SuiteRun) -> None:
-    agent, token, other = run.mock(), run.token("expendable"), run.token()
-    streams, tasks = reachable_limit(run, "open_streams"), reachable_limit(run, "unfinished_tasks")
-    silence, age, wait = (run.delay(f"{each}_seconds") for each in ("silence", "stream", "unfinished_task"))
-    capped, states = run.token("capped"), itertools.cycle((WAITING, "TASK_STATE_SUBMITTED"))
-    opened: list[tuple[ResponseStream, float]] = []
-    stack, released = ExitStack(), agent.mock.released
+    agent, streams, tasks = run.mock(), reachable_streams(run), reachable_limit(run, "unfinished_tasks", 2)
+    run.budget.require_requests(streams + 2 * tasks, "open_streams and unfinished_tasks")
+    with ExitStack() as stack:
 
-    def new_stream(caller: str) -> Response:
-        opened.append((stream := stack.enter_context(attempted_stream(run, agent, caller)), time.monotonic()))
-        return stream.response
+        def new_stream(role: Role = "expendable") -> Response:
+            return stack.enter_context(attempted_stream(run, agent, run.token(role), streams / 100)).response
 
-    def new_task(is_within: bool) -> Response:
-        # The states alternate, because a target never sees that a task needs input if the caller does not wait.
-        with agent.mock.leaving_tasks(next(states)):
-            # Waiting out a 429 would let a task expire.
-            response = run.http.send(
-                agent.request("SendMessage", agent.message() | WITHOUT_WAITING, capped), retry=is_within
-            )
-        # At its cap, a target may ask whether the earlier tasks have ended. Nothing else may arrive with a refusal.
-        response.forwarded = [each for each in response.forwarded if value_at(each.json, "method") != "GetTask"]
-        return response
-
-    def stall(task: Json) -> Json:
-        released.wait(silence + 2 * GRACE_SECONDS)
-        return {"task": task}
-
-    with stack:
-        exceed_cap(run, "stream", streams, age, lambda _: new_stream(token))
-        run.accepted(new_stream(other), "another caller's stream")
-        exceed_cap(run, "task", tasks, wait, new_task)
-        run.accepted(agent.send(other), "another caller's task")
-        last_task, (oldest, since) = time.monotonic(), opened[0]
-        has_ended = oldest.ends_within(max(0, since + age - time.monotonic()) + GRACE_SECONDS)
-        run.expect(has_ended, "a stream ends at stream_seconds")
-
-        agent.mock.script = stall
-        with run.http.open(agent.request("SendMessage", agent.message(), other), silence + GRACE_SECONDS) as stalled:
-            run.refused(stalled.read(GRACE_SECONDS), "a call whose agent stays silent", is_reply=True)
-        run.expect(stalled.response.forwarded, "that call reached the agent")
-        agent.mock.script = None
-
-        time.sleep(max(0, last_task + wait - time.monotonic()))
-        response = run.poll(lambda: agent.send(capped), GRACE_SECONDS)
-        run.accepted(response, "a new task once the unfinished ones have expired")
-        run.accepted(run.poll(lambda: new_stream(token), GRACE_SECONDS), "a new stream once the oldest has ended")
+        exceed_cap(run, "stream", streams, run.stated("stream_seconds"), lambda _: new_stream())
+        run.accepted(new_stream("first"), "another caller's stream")
+        stack.close()
+        run.accepted(run.poll(new_stream, 2 * GRACE_SECONDS), "a new stream once the others are closed")
+    started: list[str] = []
+    try:
+        exceed_task_cap(run, agent, tasks, started)
+        run.accepted(agent.send(run.token()), "another caller's task")
+    finally:  # Otherwise the client would stay at its cap, perhaps for hours.
+        for task_id in started:
+            agent.call("CancelTask", {"id": task_id}, run.token("capped"))
 
 
 @check(
@@ -114,7 +114,7 @@ def test_open_work(run: SuiteRun) -> None:
     mend="Count the actors in the token itself, and refuse an exchange past a limit.",
 )
 def test_delegation_depth(run: SuiteRun) -> None:
-    relay, most = run.mock("relay"), reachable_limit(run, "delegation_depth")
+    relay, most = run.mock("relay"), reachable_limit(run, "delegation_depth", 4)
     received = token_received(run, relay, run.token("second"))
     received = token_received(run, relay, delegated_token(run, received, relay))
 
@@ -135,3 +135,79 @@ def test_delegation_depth(run: SuiteRun) -> None:
             break
         received = run.secrets.keep(response.forwarded[-1].token)
     run.refused(response, f"hop {most + 1} of an agent that calls itself")
+
+
+@check(
+    "LIM-04",
+    "A call whose agent stays silent ends within the stated time",
+    clause=f"A2A §13.4; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="One agent can hold the target's connections and its callers without end.",
+    tenets=(4, 5),
+    needs="CM",
+    waits_for="silence_seconds",
+    mend="Set a deadline on each call to an agent.",
+)
+def test_silent_agent(run: SuiteRun) -> Pauses[None]:
+    agent, silence = run.mock(), run.delay("silence_seconds")
+    run.accepted(agent.send(run.token()), "a call that the agent answers")
+    request, arrived = agent.request("SendMessage", agent.message(), run.token()), threading.Event()
+
+    def stall(task: Json) -> Json:
+        arrived.set()
+        agent.mock.released.wait(silence + 2 * GRACE_SECONDS)
+        return {"task": task}
+
+    def call() -> Response:
+        with run.http.open(request, silence + GRACE_SECONDS) as stalled:
+            return stalled.read(GRACE_SECONDS)
+
+    agent.mock.script = stall
+    answer = in_background(call)
+    run.expect(arrived.wait(GRACE_SECONDS), "a call to the silent agent reaches it")
+    agent.mock.script = None  # Other checks call this agent during the wait.
+    run.refused((yield from result_of(answer)), "a call whose agent stays silent", is_reply=True)
+
+
+@check(
+    "LIM-05",
+    "A stream ends within the stated time",
+    clause=f"A2A §13.4; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="A caller or an agent can keep a stream open without end.",
+    tenets=(4, 5),
+    needs="CM",
+    waits_for="stream_seconds",
+    mend="End each stream at a deadline, however active it is.",
+)
+def test_stream_age(run: SuiteRun) -> Pauses[None]:
+    agent, age = run.mock(), run.delay("stream_seconds")
+    with attempted_stream(run, agent, lasting_token(run, agent, age), age / 100) as stream:
+        run.accepted(stream.response, "opening a stream")
+        # The stream is read all the time, because a target may also end one that is not read.
+        has_ended = yield from result_of(in_background(lambda: stream.ends_within(age + GRACE_SECONDS)))
+    run.expect(has_ended, "a stream ends at stream_seconds")
+    with attempted_stream(run, agent, run.token("expendable")) as stream:
+        run.accepted(stream.response, "a new stream after that")
+
+
+@check(
+    "LIM-06",
+    "An unfinished task stops counting against its caller after the stated time",
+    clause=f"A2A §13.4; {OWN_RULE}",
+    level="advice",
+    severity="low",
+    gain="An agent that never finishes its tasks can shut a caller out for good.",
+    tenets=(4, 5),
+    needs="CM",
+    waits_for="unfinished_task_seconds",
+    mend="Bound how long an unfinished task counts.",
+)
+def test_task_age(run: SuiteRun) -> Pauses[None]:
+    agent, wait = run.mock(), run.delay("unfinished_task_seconds")
+    exceed_task_cap(run, agent, reachable_limit(run, "unfinished_tasks", 1), [])
+    yield wait
+    response = yield from polling(lambda: agent.send(run.token("capped")), GRACE_SECONDS)
+    run.accepted(response, "a new task once the unfinished ones have expired")

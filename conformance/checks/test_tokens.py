@@ -6,15 +6,18 @@ from urllib.parse import quote
 
 from conformance.client.agent import bearer
 from conformance.client.credentials import FixedCredential
+from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
 from conformance.errors import FeatureAbsent, NotRun
 from conformance.markers import FOREIGN_HOST, unique
+from conformance.mocks.issuer import MockIssuer
 from conformance.mocks.listener import MockReply
 from conformance.protocol import jose
 from conformance.protocol.bindings import CREATE_CONFIG, OPERATIONS
 from conformance.protocol.jose import SigningKey, now
 from conformance.protocol.json_values import Json, list_at, value_at
-from conformance.suite_run import SuiteRun
+from conformance.suite_run import GRACE_SECONDS, SuiteRun, is_stopped
+from conformance.waiting import Pauses, polling
 
 _UNKNOWN_KEY_IDS = 30
 
@@ -57,6 +60,21 @@ def expect_issuer_trusted(run: SuiteRun, number: int = 0) -> None:
     run.accepted_within(
         "key_refresh_seconds", lambda: run.agent.send(issuer.token()), "a good token of the suite's issuer"
     )
+
+
+def fetched_issuer(run: SuiteRun) -> MockIssuer:
+    """Return an issuer that the target trusts, and whose keys it fetches."""
+    expect_issuer_trusted(run)
+    if not run.issuer().key_fetches:
+        raise NotRun("have the target fetch the issuer's keys from its URL, instead of pinning them")
+    return run.issuer()
+
+
+def token_under_new_key(issuer: MockIssuer, refresh_seconds: float) -> str:
+    """Publish a second key, and return a token under it that outlasts the waits for two fetches."""
+    newer = SigningKey.new("RS256")
+    issuer.key_set = MockReply({"keys": [issuer.key.jwk, newer.jwk]})
+    return issuer.token(key=newer, exp=now() + 2 * int(refresh_seconds) + 300)
 
 
 @check(
@@ -346,16 +364,18 @@ def test_revocation(run: SuiteRun) -> None:
     mend="Fetch the issuer's keys on a schedule, replace the old set, and limit the fetches that unknown ids cause.",
 )
 def test_key_rotation(run: SuiteRun) -> None:
-    expect_issuer_trusted(run)
-    issuer, refresh = run.issuer(), run.delay("key_refresh_seconds")
-    if not issuer.key_fetches:
-        raise NotRun("have the target fetch the issuer's keys from its URL, instead of pinning them")
-    timeout, newer = run.timeout("key_refresh_seconds"), SigningKey.new("RS256")
-    issuer.key_set = MockReply({"keys": [issuer.key.jwk, newer.jwk]})
-    token = issuer.token(key=newer)
+    issuer, refresh = fetched_issuer(run), run.stated("key_refresh_seconds")
+    token = token_under_new_key(issuer, refresh)
     run.accepted_within("key_refresh_seconds", lambda: run.agent.send(token), "a token under the new key")
     issuer.reset()
-    run.refused(run.poll_refused(lambda: run.agent.send(token), timeout), "that token once its key is withdrawn", 401)
+
+    def after_unknown_key() -> Response:
+        """Most targets fetch the keys for an unknown id, which saves waiting for their schedule."""
+        run.agent.send(issuer.token({"kid": unique("key")}))
+        return run.agent.send(token)
+
+    response = run.poll_stated("key_refresh_seconds", after_unknown_key, is_stopped)
+    run.refused(response, "that token once its key is withdrawn", 401)
 
     before, began = issuer.key_fetches, time.monotonic()
     expect_refused(run, "an unknown key id", issuer.token({"kid": unique("key")}))
@@ -364,3 +384,25 @@ def test_key_rotation(run: SuiteRun) -> None:
     fetches, scheduled = issuer.key_fetches - before, (time.monotonic() - began) / max(refresh, 0.1)
     claim = f"{_UNKNOWN_KEY_IDS} unknown key ids cause at most 10 fetches"
     run.expect(fetches <= 10 + scheduled, claim, found=fetches)
+
+
+@check(
+    "TOK-19",
+    "A withdrawn key stops within the stated time, although no token names an unknown key",
+    clause=f"SP 800-207 §2.1, tenet 6; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="Whoever stole a signing key can still forge tokens after it was withdrawn.",
+    tenets=(5, 6),
+    needs="I",
+    waits_for="key_refresh_seconds",
+    mend="Fetch the issuer's keys on a schedule, and not only for an unknown key id.",
+)
+def test_scheduled_key_fetch(run: SuiteRun) -> Pauses[None]:
+    issuer, refresh = fetched_issuer(run), run.delay("key_refresh_seconds")
+    token, timeout = token_under_new_key(issuer, refresh), refresh + GRACE_SECONDS
+    run.accepted((yield from polling(lambda: run.agent.send(token), timeout)), "a token under the new key")
+    issuer.reset()
+    response = yield from polling(lambda: run.agent.send(token), timeout, is_stopped)
+    run.refused(response, "that token once its key has been withdrawn for key_refresh_seconds", 401)
+    expect_issuer_trusted(run)

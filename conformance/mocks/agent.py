@@ -15,7 +15,7 @@ from conformance.protocol.jose import SigningKey
 from conformance.protocol.json_values import Json, list_at, object_at, text_at, value_at
 
 COMPLETED, WORKING = "TASK_STATE_COMPLETED", "TASK_STATE_WORKING"
-WAITING = "TASK_STATE_INPUT_REQUIRED"
+WAITING, SUBMITTED = "TASK_STATE_INPUT_REQUIRED", "TASK_STATE_SUBMITTED"
 _HEARTBEAT_SECONDS = 0.1
 _NOT_FOUND = {"error": {"code": -32001, "message": "Task not found"}}
 
@@ -80,7 +80,7 @@ class MockAgent:
         self.serve_card(self.good_card)
         self.key_set = MockReply({"keys": [self.key.jwk]})
         self.script: Script | None = None
-        self.state, self._blocks = COMPLETED, False
+        self.state, self._blocks, self._heartbeat_seconds = COMPLETED, False, _HEARTBEAT_SECONDS
         # Setting the event ends the streams and stalled calls of the previous check.
         self.released.set()
         self.released = threading.Event()
@@ -90,13 +90,13 @@ class MockAgent:
         self._card = card if callable(card) else lambda _: card if isinstance(card, MockReply) else MockReply(card)
 
     @contextmanager
-    def leaving_tasks(self, state: str) -> Iterator[None]:
+    def leaving_tasks(self, state: str, heartbeat_seconds: float = 0) -> Iterator[None]:
         """Leave new tasks in this state. The stream of a working task sends heartbeats until the check ends."""
-        self.state = state
+        self.state, self._heartbeat_seconds = state, max(heartbeat_seconds, _HEARTBEAT_SECONDS)
         try:
             yield
         finally:
-            self.state = COMPLETED
+            self.state, self._heartbeat_seconds = COMPLETED, _HEARTBEAT_SECONDS
 
     @contextmanager
     def blocking(self) -> Iterator[None]:
@@ -180,7 +180,7 @@ class MockAgent:
     def _on_task(self, method: str, task: Json, params: Json) -> Json | Iterable[Json]:
         if method == "GetTask":
             return {name: task[name] for name in task if name != "history" or params.get("historyLength") != 0}
-        if task["status"]["state"] not in (WORKING, WAITING):
+        if task["status"]["state"] not in (WORKING, WAITING, SUBMITTED):
             return {"error": {"code": -32002 if method == "CancelTask" else -32004, "message": "The task has ended"}}
         if method == "SubscribeToTask":
             return self._events(task)
@@ -200,9 +200,9 @@ class MockAgent:
 
     def _events(self, task: Json) -> Iterator[Json]:
         """Yield a task's stream: the task, heartbeats while it is working, its artifact and its final status."""
-        released = self.released
+        released, heartbeat_seconds = self.released, self._heartbeat_seconds
         yield first_event(task)
-        while task["status"]["state"] == WORKING and not released.wait(_HEARTBEAT_SECONDS):
+        while task["status"]["state"] == WORKING and not released.wait(heartbeat_seconds):
             yield status_update(task, WORKING)
         yield artifact_update(task, task["artifacts"][0]["parts"][0]["text"], lastChunk=True)
         yield status_update(task, COMPLETED if task["status"]["state"] == WORKING else task["status"]["state"])

@@ -28,7 +28,9 @@ def run_check(tmp_path_factory):
         operator = {{ lock = ["echo", "{{client}}"], unlock = ["false"], kill = ["true"] }}
     """)
     with ExitStack() as stack:
-        run = open_run(RunOptions(target_file=file, budget=Budget(check_requests=50)), stack, InterruptHandler(), strict=True)
+        run = open_run(
+            RunOptions(target_file=file, budget=Budget(check_requests=50)), stack, InterruptHandler(), strict=True
+        )
         runner = CheckRunner(
             run, report := Report("", "", ""), {"CNT-00": "known"}, lambda _: None, runs_strict_checks=True
         )
