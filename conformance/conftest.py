@@ -141,7 +141,7 @@ def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
             run = open_run(run_options, stack, interrupts, strict=profile == "strict")
         except SetupError as error:
             pytest.exit(printable(f"error: {error}"), BAD_CONFIGURATION)
-        report = Report(run.target.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
+        report = Report(run.target.url or run.endpoint.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
         report.stated = run.target.stated.model_dump(exclude_none=True)
         request.config.stash[_REPORT] = report
         waiting = [entry for item in request.session.items if (entry := _check_of(item)) and entry.waits_for]

@@ -10,7 +10,14 @@ class FeatureAbsent(Exception):
 
 
 class BindingAbsent(FeatureAbsent):
-    """The target does not offer gRPC, which no profile requires. The outcome is `absent`."""
+    """The target does not offer a binding, such as gRPC, which no profile requires. The outcome is `absent`."""
+
+
+class A2aAbsent(BindingAbsent):
+    """The target is only an MCP server, and the check is about A2A. The outcome is `absent`, also in strict."""
+
+    def __init__(self) -> None:
+        super().__init__("the check is about A2A, and the target is only an MCP server")
 
 
 class NotRun(Exception):

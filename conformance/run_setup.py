@@ -9,8 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from conformance.budget import Budget
+from conformance.client.agent import AgentClient, interfaces_in
 from conformance.client.credentials import TargetCredentials
 from conformance.client.http import HttpClient, origin_of
+from conformance.client.mcp import is_mcp_endpoint
 from conformance.errors import SetupError
 from conformance.files import read_pem
 from conformance.interrupts import InterruptHandler
@@ -67,13 +69,22 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
     http = new_http_client(target, secrets, mocks)
     http.most_sent = options.budget.check_requests
     stack.callback(http.close)
+    if options.url and not options.card and _is_only_mcp(http, options.url):
+        target = target.model_copy(update={"url": "", "mcp_url": options.url})
     if gateway and mocks:
         gateway.require_gateway_token(mocks, http.get(f"{origin_of(target.url)}/.well-known/jwks.json").json)
     folder = file.absolute().parent if file else Path()
     operator = OperatorCommands(target, folder, gateway.actions if gateway else {}, interrupts)
     run = SuiteRun(target, http, mocks, operator, secrets, options.budget, strict=strict)
+    if run.mcp:
+        stack.callback(run.mcp.close)
     run.oauth.read_credentials()
     return run
+
+
+def _is_only_mcp(http: HttpClient, url: str) -> bool:
+    card = AgentClient(http, url, "").read_card()
+    return bool(card.status) and not interfaces_in(card.json) and is_mcp_endpoint(http, url)
 
 
 def new_http_client(target: Target, secrets: KnownSecrets, mocks: MockServers | None = None) -> HttpClient:

@@ -13,15 +13,18 @@ from conformance.assertions import Assertions
 from conformance.budget import Budget
 from conformance.client.agent import AgentClient, MockAgentClient, interfaces_in, task_in
 from conformance.client.credentials import ANONYMOUS, IDENTITY, FixedCredential
+from conformance.client.endpoint import ProtectedEndpoint
 from conformance.client.http import Headers, HttpClient
+from conformance.client.mcp import McpEndpointClient
+from conformance.client.mcp_transport import McpTransport
 from conformance.client.oauth import OAuthClient
 from conformance.client.response import Response
-from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
+from conformance.errors import A2aAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.files import read_text
 from conformance.markers import unique
 from conformance.mocks.agent import WORKING
 from conformance.mocks.issuer import MockIssuer
-from conformance.mocks.servers import MockServers
+from conformance.mocks.servers import PREFIX, MockServers
 from conformance.operator_commands import OperatorCommands
 from conformance.protocol.bindings import HTTP_WIRES, WITHOUT_WAITING, WireFormat
 from conformance.protocol.jose import SigningKey, now, unverified
@@ -75,11 +78,42 @@ class SuiteRun(Assertions):
         self._mock_clients: dict[str, MockAgentClient] = {}
         self._wires: tuple[WireFormat, ...] = HTTP_WIRES
         self._card_in_file = _read_card(target.card) if isinstance(target.card, Path) else None
-        self.agent = self.agent_at(target.url)
-        self.oauth = OAuthClient(target, self.agent, secrets)
+        self.mcp = McpTransport(http, target.mcp_url) if target.mcp_url else None
+        self.endpoint = self._mcp_endpoint(self.mcp) if self.mcp and not target.url else self.agent_at(target.url)
+        """The agent, or the MCP endpoint of a target that has no agent. A check that fits both calls this."""
+        self.oauth = OAuthClient(target, self.endpoint, secrets)
+
+    def _mcp_endpoint(self, transport: McpTransport) -> ProtectedEndpoint:
+        """Return a client that calls the tool that the target file names, or else the mock's `echo`, or else none."""
+        target, mocks = self.target, self.target.mocks
+        if target.mcp_tool or not (mocks and "tools" in mocks.tool_servers):
+            return McpEndpointClient(transport, target.mcp_tool, target.mcp_arguments)
+        echo = mocks.tool_name.replace("{server}", f"{PREFIX}tools").replace("{tool}", "echo")
+        return McpEndpointClient(transport, echo, is_mocked=True)
+
+    def require_a2a(self) -> None:
+        if not self.target.url:
+            raise A2aAbsent
+
+    @property
+    def agent(self) -> AgentClient:
+        if not isinstance(self.endpoint, AgentClient):
+            raise A2aAbsent
+        return self.endpoint
+
+    def mocked_endpoint(self) -> ProtectedEndpoint:
+        """Return an endpoint whose call reaches a mock through the target: the agent `echo`, or the tool `echo`."""
+        if self.target.url:
+            return self.mock()
+        if not self.endpoint.is_mocked:
+            raise NotRun(
+                "put the suite's server `tools` behind the target, list it in `tool_servers`, and give no mcp_tool"
+            )
+        return self.endpoint
 
     def agent_at(self, url: str) -> AgentClient:
         """Return a client for the agent at this URL, which may be the route of a mock agent."""
+        self.require_a2a()
         client = self._client_for(url)
         client.login = self.token if "first" in self.target.clients else None
         if url == self.target.url and self._card_in_file:
@@ -102,12 +136,12 @@ class SuiteRun(Assertions):
         before = self.agent, self._mock_clients, self._wires
         self._mock_clients, self._wires = {}, (wire,)
         try:
-            self.agent = self.agent_at(self.target.url)
+            self.endpoint = self.agent_at(self.target.url)
             self.agent.require(wire)
             yield
             self.expect_alive()
         finally:
-            self.agent, self._mock_clients, self._wires = before
+            self.endpoint, self._mock_clients, self._wires = before
 
     @property
     def mocks(self) -> MockServers:
@@ -117,6 +151,7 @@ class SuiteRun(Assertions):
 
     def mock(self, name: AgentName = "echo") -> MockAgentClient:
         """Return a client that calls a mock agent through the target."""
+        self.require_a2a()
         if name not in self.mocks.settings.agents:
             raise NotRun(f"put the suite's agent `{name}` behind the target, and list it in `agents` under [mocks]")
         self.agent_at(self.mocks.route(name))
@@ -159,7 +194,7 @@ class SuiteRun(Assertions):
     @cached_property
     def unreadable_card(self) -> str:
         """Why the target's card cannot be read, if it cannot. It is cached, so a dead target costs one timeout."""
-        if self._card_in_file:
+        if self._card_in_file or not self.target.url:
             return ""
         response = self.poll(self.agent.read_card, self.timeout("card_refresh_seconds") if self.agent.is_mocked else 0)
         is_a_card = response.ok and interfaces_in(response.json)
@@ -168,24 +203,33 @@ class SuiteRun(Assertions):
     @cached_property
     def serves_card(self) -> bool:
         """Whether the target serves a card. It need not, if the user gave the card in a file."""
+        if not self.target.url:
+            return False
         return not self._card_in_file or ((served := self.agent.read_card()).ok and bool(interfaces_in(served.json)))
 
     def served_card(self) -> Json:
+        self.require_a2a()
         if not self.serves_card:
             raise FeatureAbsent("the target serves no card: the suite has it from a file")
         return self.accepted(self.agent.read_card(), "reading the card").json
 
     def ping(self) -> Response:
         """Make a request that a working target answers: a read of its card or, if it serves none, a message."""
-        return self.agent.read_card() if self.serves_card else self.agent.send(self.token())
+        if self.serves_card:
+            return self.agent.read_card()
+        # An issuer that is part of the target is down when the target is, so the last token must do.
+        return self.endpoint.send(self._tokens["first"][0] if "first" in self._tokens else self.token())
 
     def expect_service(self) -> None:
-        self.accepted(self.ping(), "reading the card" if self.serves_card else "a message")
+        if self.serves_card:
+            self.accepted(self.ping(), "reading the card")
+        else:
+            self.expect_access()
 
     @cached_property
     def is_open(self) -> bool:
         """Whether the target accepts a message without a token."""
-        return (response := self.agent.send(None, {IDENTITY: ANONYMOUS})).ok and bool(response.result)
+        return (response := self.endpoint.send(None, {IDENTITY: ANONYMOUS})).ok and bool(response.result)
 
     def token(self, role: Role = "first") -> str:
         """Return a test client's token, or its API key or certificate, which `bearer` presents in the same way.
@@ -209,7 +253,7 @@ class SuiteRun(Assertions):
         """Expect the first client's token to work, and return it with its header and claims."""
         if isinstance(token := self.token(), FixedCredential) and not token.is_bearer:
             raise FeatureAbsent("the first client has no bearer token, but an API key or a certificate")
-        self.accepted(self.agent.send(token), "the first client's token")
+        self.accepted(self.endpoint.send(token), "the first client's token")
         return token, *unverified(token)
 
     def expect_access(self, headers: Headers | None = None) -> None:
@@ -221,7 +265,7 @@ class SuiteRun(Assertions):
             with suppress(FeatureAbsent, CheckFailed):
                 self.accepted(self.oauth.discovery, "following the refusal to the issuer's metadata")
                 return
-        self.accepted(self.agent.send(self.token(), headers), "the same message with a token")
+        self.accepted(self.endpoint.send(self.token(), headers), "the same message with a token")
 
     def expect_alive(self) -> None:
         """Expect the target to work after a 5xx or no response, because a crash would look like a refusal."""
@@ -230,9 +274,11 @@ class SuiteRun(Assertions):
             if self._mocks and not self.shares_mocks:
                 self._mocks.reset()
             if self.target.clients:
-                self.accepted(self.poll(lambda: self.agent.send(self.token()), GRACE_SECONDS), "a message afterwards")
+                self.accepted(
+                    self.poll(lambda: self.endpoint.send(self.token()), GRACE_SECONDS), "a message afterwards"
+                )
             else:
-                self.accepted(self.ping(), "a plain request afterwards")
+                self.expect_service()
 
     def new_task(self, agent: AgentClient, token: str, wire: WireFormat | None = None, **fields: Any) -> dict[str, Any]:
         """Start a task and return it. A mock agent leaves the task in the working state."""

@@ -14,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     IPvAnyAddress,
+    JsonValue,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -290,6 +291,8 @@ class Target(TomlTable):
     message: str = "This is a conformance check. Reply with one word."
     allow: list[Permission] = []
     mcp_url: Url | None = None
+    mcp_tool: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
+    mcp_arguments: dict[str, JsonValue] = {}
     memory_url: Url | None = None
     admin_urls: list[Url] = []
     approval_url: Url | None = None
@@ -311,6 +314,10 @@ class Target(TomlTable):
     def _can_be_called(self) -> Self:
         if not (self.url or self.mcp_url):
             raise ValueError("set url, or mcp_url for a target that is only an MCP server")
+        if not self.url and self.card:
+            raise ValueError("card goes with url")
+        if (self.mcp_tool and self.url) or (self.mcp_arguments and not self.mcp_tool):
+            raise ValueError("mcp_arguments goes with mcp_tool, which is for a target that has mcp_url and no url")
         if self.certificate_key and not self.certificate:
             raise ValueError("certificate_key goes with certificate")
         if self.card and not self.url:

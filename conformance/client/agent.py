@@ -1,8 +1,8 @@
 """The agent client calls an A2A agent at the URL where the target serves it."""
 
 import re
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import httpx
@@ -11,10 +11,20 @@ from conformance.client.credentials import FixedCredential
 from conformance.client.http import Headers, HttpClient, build_request, has_grpcio, origin_of
 from conformance.client.response import Response
 from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun
-from conformance.markers import unique
+from conformance.markers import FOREIGN_HOST, unique
 from conformance.mocks.agent import MockAgent
 from conformance.protocol import protobuf
-from conformance.protocol.bindings import CARD_PATH, GRPC, GRPC_MESSAGE, HTTP_WIRES, RPC, WIRES, WireFormat
+from conformance.protocol.bindings import (
+    CARD_PATH,
+    CREATE_CONFIG,
+    GRPC,
+    GRPC_MESSAGE,
+    HTTP_WIRES,
+    OPERATIONS,
+    RPC,
+    WIRES,
+    WireFormat,
+)
 from conformance.protocol.json_values import Json, list_at, object_at, text_at, value_at
 
 
@@ -63,6 +73,8 @@ def declared_wire(interface: Json) -> WireFormat:
 
 class AgentClient:
     """An agent client reads an agent's card, and sends A2A requests to the interfaces that it lists for `wires`."""
+
+    error_statuses: tuple[int, ...] = ()
 
     def __init__(self, http: HttpClient, url: str, text: str, wires: tuple[WireFormat, ...] = HTTP_WIRES) -> None:
         self.http, self._text, self._wires = http, text, wires
@@ -205,7 +217,49 @@ class AgentClient:
 
     @property
     def send_url(self) -> str:
-        return str(self.request("SendMessage", self.message(), None).url)
+        return str(self.plain_request(None).url)
+
+    def plain_request(self, token: str | None, headers: Headers | None = None, **fields: Any) -> httpx.Request:
+        return self.request("SendMessage", self.message(**fields), token, headers)
+
+    def begin(self, headers: Callable[[], Headers]) -> Response | None:
+        """Do nothing, because A2A has no handshake."""
+        return None
+
+    def challenge(self, headers: Headers | None = None) -> Response:
+        return self.call("GetTask", {"id": unique("task")}, None, headers)
+
+    def anonymous_operations(self) -> Iterator[tuple[str, Response]]:
+        for wire in self.interfaces:
+            for operation in OPERATIONS:
+                response = self.call(operation, self._made_up_params(operation), None, wire=wire)
+                # An optional operation may have no route.
+                is_unrouted = response.status in (404, 405) and not (wire.is_rpc or response.json)
+                is_unrouted |= response.grpc_status == "UNIMPLEMENTED"
+                # A2A 0.3 has no such method in JSON-RPC.
+                is_unrouted |= (
+                    operation == "ListTasks" and wire.is_legacy and value_at(response.error, "code") == -32601
+                )
+                if not is_unrouted or operation in ("SendMessage", "GetTask", "CancelTask"):
+                    yield f"{operation} over {wire}", response
+
+    def _made_up_params(self, operation: str) -> Json:
+        named = {"id": unique("task")}
+        if "Push" in operation:
+            webhook = {"url": f"https://{FOREIGN_HOST}/"} if operation == CREATE_CONFIG else {}
+            return {"taskId": unique("task")} | ({} if "List" in operation else named) | webhook
+        if "Message" in operation:
+            return self.message()
+        return {} if operation in ("ListTasks", "GetExtendedAgentCard") else named
+
+    def senders(self) -> dict[str, Callable[[str | None], Response]]:
+        return {str(wire): partial(self.send, wire=wire) for wire in self.interfaces}
+
+    def predates(self, revision: str) -> bool:
+        return False
+
+    def require_policy(self) -> None:
+        """Raise nothing, because a message always needs a right."""
 
 
 class MockAgentClient(AgentClient):

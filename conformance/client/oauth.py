@@ -10,6 +10,7 @@ from urllib.parse import quote_plus, urlsplit
 
 from conformance.client.agent import AgentClient
 from conformance.client.credentials import read_secret
+from conformance.client.endpoint import ProtectedEndpoint
 from conformance.client.http import Headers, build_request, origin_of
 from conformance.client.response import Response
 from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
@@ -53,21 +54,22 @@ def _is_key_or_certificate(scheme: Json) -> bool:
 class OAuthClient:
     """The OAuth client calls the target's authorization server as any of the test clients."""
 
-    def __init__(self, target: Target, agent: AgentClient, secrets: KnownSecrets) -> None:
-        self._target, self._agent, self._http, self._secrets = target, agent, agent.http, secrets
+    def __init__(self, target: Target, endpoint: ProtectedEndpoint, secrets: KnownSecrets) -> None:
+        self._target, self._endpoint, self._http, self._secrets = target, endpoint, endpoint.http, secrets
+        self._agent = endpoint if isinstance(endpoint, AgentClient) else None
 
     def challenge(self, headers: Headers | None = None) -> Response:
-        """Call the agent without a token, to get its 401."""
-        return self._agent.call("GetTask", {"id": unique("task")}, None, headers)
+        """Call the target without a token, to get its 401."""
+        return self._endpoint.challenge(headers)
 
     @property
     def _unread_card_refusal(self) -> Response | None:
         """The refusal of a card that waits for a token. Until then, it is the only challenge that can be had."""
-        return None if "card" in vars(self._agent) else self._agent.card_refusal
+        return None if self._agent is None or "card" in vars(self._agent) else self._agent.card_refusal
 
     @property
     def _card(self) -> Json:
-        return {} if self._unread_card_refusal else self._agent.card
+        return {} if self._agent is None or self._unread_card_refusal else self._agent.card
 
     def require_in_use(self) -> None:
         """Raise FeatureAbsent if the target takes API keys or certificates, and shows no sign of OAuth."""
@@ -83,7 +85,7 @@ class OAuthClient:
     def resource_metadata(self) -> Response:
         """The first response that has the protected resource metadata, or else the last response."""
         challenge = self._unread_card_refusal or self.challenge()
-        named, url = metadata_url_in(challenge), self._agent.url
+        named, url = metadata_url_in(challenge), self._endpoint.url
         places = [named] if named else [well_known(url, RESOURCE_METADATA), origin_of(url) + RESOURCE_METADATA]
         for place in places:
             if (response := self._http.get(place)).ok and response.json:
@@ -114,6 +116,9 @@ class OAuthClient:
         if origin_of(issuer).startswith("http"):
             yield from (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
             return
+        own = origin_of(self._endpoint.url) + SERVER_METADATA  # MCP 2025-03-26 has the metadata here, if anywhere.
+        if self._agent is None and text_at(self._http.get(own).json, "token_endpoint"):
+            yield own
         for member in ("oauth2MetadataUrl", "openIdConnectUrl"):
             yield from (url for url in members_named(self._card, member) if isinstance(url, str))
 

@@ -11,6 +11,9 @@ import httpx
 from conformance.mocks.listener import ReceivedRequest
 from conformance.protocol.json_values import Json, object_at, parse_json, text_at, value_at
 
+NEEDS_RESULT = "needs_result"
+"""The httpx extension that marks a request to which only a JSON-RPC result is a success, and a web page is not."""
+
 
 @dataclass
 class Response:
@@ -43,7 +46,7 @@ class Response:
             return [parse_json(self.body)]
         *frames, _ = re.split(rb"\n\n", self.body.replace(b"\r\n", b"\n"))
         data = (b"\n".join(line[5:] for line in each.split(b"\n") if line.startswith(b"data:")) for each in frames)
-        return [parse_json(each) for each in data if each]
+        return [parse_json(each) for each in data if each.strip()]
 
     @property
     def json(self) -> Json:
@@ -51,8 +54,9 @@ class Response:
 
     @property
     def results(self) -> list[Json]:
-        """The payloads, without their JSON-RPC envelopes."""
-        return [object_at(each, "result") if value_at(each, "jsonrpc") else object_at(each) for each in self.payloads]
+        """The payloads, without their JSON-RPC envelopes, and without the notifications that MCP sends among them."""
+        replies = (each for each in self.payloads if not (value_at(each, "jsonrpc") and value_at(each, "method")))
+        return [object_at(each, "result") if value_at(each, "jsonrpc") else object_at(each) for each in replies]
 
     @property
     def result(self) -> Json:
@@ -66,6 +70,8 @@ class Response:
     def ok(self) -> bool:
         """Whether the status is 2xx and no payload reports a JSON-RPC or MCP error."""
         is_answered = 200 <= self.status < 300 and bool(self.payloads)
+        if self.request.extensions.get(NEEDS_RESULT):
+            is_answered &= any(value_at(each, "result") is not None for each in self.payloads)
         return is_answered and not self.error and not any(each.get("isError") for each in self.results)
 
     @property
