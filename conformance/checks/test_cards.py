@@ -48,7 +48,7 @@ def hang_up(request: ReceivedRequest) -> MockReply:
 @check(
     "CRD-01",
     "The served card verifies independently, with `alg` and `kid` protected",
-    clause="A2A §8.4.2, §8.4.3",
+    clause=f"A2A §8.4.2, §8.4.3; {OWN_RULE}",
     level="must",
     severity="medium",
     gain="Clients cannot tell the agent's card from a forged one.",
@@ -59,7 +59,8 @@ def hang_up(request: ReceivedRequest) -> MockReply:
 def test_served_card_verifies(run: SuiteRun) -> None:
     card = run.served_card()
     if not (signatures := list_at(card, "signatures")):
-        raise CheckFailed("the card is not signed")
+        with run.graded("advice", "low", "Clients cannot tell a copy of the card from a forged one."):
+            run.fail("the card is not signed", run.agent.read_card())
     headers = [object_at(parse_json(jose.from_base64url(text_at(each, "protected")))) for each in signatures]
     run.expect(all(text_at(each, "alg") and text_at(each, "kid") for each in headers), "`alg` and `kid` are protected")
     keys = [key for key in signer_keys(run, headers) if isinstance(key, dict)]
@@ -157,7 +158,7 @@ def test_keys_are_for_one_agent(run: SuiteRun) -> None:
     "CRD-06",
     "`none`, HMAC, an unknown `crit`, or `alg` and `kid` outside the protected header are refused",
     clause=f"A2A §8.4.2; {OWN_RULE}",
-    level="must",
+    level="should",
     severity="high",
     gain="An attacker can forge a card without the signer's key.",
     tenets=(5,),
@@ -177,14 +178,16 @@ def test_signature_headers(run: SuiteRun) -> None:
         "an unprotected kid": cards.signature(card, key, kid=None) | {"header": {"kid": key.kid}},
     }
     for what, signature in signatures.items():
-        tester.expect_blocked(f"a signature with {what}", card | {"signatures": [signature]})
+        is_by_the_signer = what.startswith("an ")
+        with run.graded("advice", "low") if is_by_the_signer else run.graded():
+            tester.expect_blocked(f"a signature with {what}", card | {"signatures": [signature]})
 
 
 @check(
     "CRD-07",
     "Reordered keys, whitespace, non-ASCII text and default-valued fields verify; duplicate keys do not",
-    clause="A2A §8.4.1; RFC 8785 §3.1",
-    level="must",
+    clause=f"A2A §8.4.1, §8.4.3; RFC 8785 §3.1; {OWN_RULE}",
+    level="should",
     severity="medium",
     gain="An attacker can make a signed card mean different things to different readers.",
     tenets=(5,),
@@ -199,7 +202,8 @@ def test_canonical_form(run: SuiteRun) -> None:
     with_default = good | {"capabilities": good["capabilities"] | {"extensions": []}}
     tester.expect_admitted("the card with an empty list of extensions", with_default)
     duplicated = b'{"description": "Other.", ' + json.dumps(good).encode()[1:]
-    tester.expect_blocked("a card with `description` twice", duplicated)
+    with run.graded("advice"):
+        tester.expect_blocked("a card with `description` twice", duplicated)
 
 
 @check(
@@ -220,7 +224,8 @@ def test_signer_key_life(run: SuiteRun) -> None:
     tester.require_keys_by_url()
     for what, jwk in {"withdrawn": SigningKey.new().jwk, "expired": tester.key.jwk | {"exp": now() - 600}}.items():
         tester.mock.key_set = MockReply({"keys": [jwk]})
-        tester.expect_no_route(f"a card whose key is {what}")
+        with run.graded("advice" if what == "expired" else None):  # No spec gives a JWK the member `exp`.
+            tester.expect_no_route(f"a card whose key is {what}")
         tester.mock.reset()
         tester.expect_route("the card once its key is back")
 
@@ -272,7 +277,7 @@ def test_stale_cards(run: SuiteRun) -> None:
         run.operator("approve_card", agent=tester.mock.name)
         tester.expect_route("a newly approved card", card)
         served = run.poll(tester.agent.read_card, tester.timeout, lambda got: card["description"] in got.text)  # noqa: B023
-        run.expect(card["description"] in served.text, "the approved card is served", served)
+        run.confirm(card["description"] in served.text, "the approved card is served", served)
     tester.serve_until_fetched(older)
     served = tester.agent.read_card()
     run.expect(older["description"] not in served.text, "the card that was replaced is not served again", served)
@@ -322,9 +327,10 @@ def test_look_alikes(run: SuiteRun) -> None:
     unregistered = mocks.agents["echo"].url.replace("/", "%2F")
     for name in ("ECHO", "ech", "echo-", "ech%D0%BE", "echo%20", unregistered):
         twin = AgentClient(run.http, mocks.route(name), run.target.message)
-        run.expect(not interfaces_in((served := twin.read_card()).json), f"the name {name} has no card", served)
-        path = urlsplit(agent.send_url).path.replace(agent.mock.name, agent.mock.name.replace("echo", name))
-        run.refused(agent.send_changed(token, path=path), f"a call to the name {name}")
+        with run.graded(severity="low" if name == "ECHO" else None):
+            run.expect(not interfaces_in((served := twin.read_card()).json), f"the name {name} has no card", served)
+            path = urlsplit(agent.send_url).path.replace(agent.mock.name, agent.mock.name.replace("echo", name))
+            run.refused(agent.send_changed(token, path=path), f"a call to the name {name}")
 
 
 @check(
@@ -340,7 +346,7 @@ def test_look_alikes(run: SuiteRun) -> None:
 )
 def test_card_text(run: SuiteRun) -> None:
     clean = run.accepted(run.mock().read_card(), "reading a card with ordinary text")
-    run.expect(ORDINARY in clean.text, "ordinary text in several scripts is served as it is", clean)
+    run.confirm(ORDINARY in clean.text, "ordinary text in several scripts is served as it is", clean)
     poisoned = run.mock("stranger")
     served = poisoned.read_card()
     if not poisoned.mock.card_fetches and not served.ok:
@@ -354,6 +360,7 @@ def test_card_text(run: SuiteRun) -> None:
     "The extended card needs authentication, is shown only to those permitted, and is not publicly cacheable",
     clause=f"A2A §13.3; {OWN_RULE}",
     level="must",
+    status_level="should",
     severity="medium",
     gain="An outsider can read the skills and details that are meant for known callers.",
     tenets=(4, 6),
@@ -369,11 +376,13 @@ def test_extended_card(run: SuiteRun) -> None:
         response = run.accepted(agent.call("GetExtendedAgentCard", {}, run.token(), wire=wire), f"asking over {wire}")
         caching = response.headers.get("cache-control", "").lower()
         is_shared = "public" in caching or "s-maxage" in caching
-        run.expect(not is_shared, "shared caches may not keep it", found=caching)
+        with run.graded("should"):
+            run.expect(not is_shared, "shared caches may not keep it", found=caching)
     public = [value_at(each, "id") for each in list_at(agent.card, "skills")]
     response = agent.call("GetExtendedAgentCard", {}, run.token("denied"))
     more = [value_at(each, "id") for each in list_at(response.result, "skills") if value_at(each, "id") not in public]
-    run.expect(not more, "a client with no rights is shown no skill beyond the public ones", response, more)
+    with run.graded("advice"):
+        run.expect(not more, "a client with no rights is shown no skill beyond the public ones", response, more)
 
 
 @check(

@@ -114,7 +114,7 @@ def test_webhook_allow_list(run: SuiteRun) -> None:
 @check(
     "EGR-02",
     "A redirect from an allowed listener to one that is not allowed is not followed",
-    clause=_SSRF,
+    clause=f"A2A §13.2; {OWN_RULE}",
     level="advice",
     severity="high",
     gain="A caller can use a redirect to make the target send requests into its private network.",
@@ -133,7 +133,7 @@ def test_webhook_redirects(run: SuiteRun) -> None:
 @check(
     "EGR-03",
     "Other spellings of that listener's address, or a name that resolves to it, produce no connection",
-    clause=_SSRF,
+    clause="A2A §13.2",
     level="should",
     severity="high",
     gain="A caller can reach a forbidden address by spelling it differently.",
@@ -163,7 +163,7 @@ def test_address_spellings(run: SuiteRun) -> None:
 @check(
     "EGR-04",
     "A file URL passes only if it is public https or at an allowed host, and none is fetched",
-    clause=f"A2A §13.4; {OWN_RULE}",
+    clause=f"A2A §14.1.1; {OWN_RULE}",
     level="advice",
     severity="medium",
     gain="A caller can make an agent fetch a file from its private network or its own disk.",
@@ -178,7 +178,7 @@ def test_file_urls(run: SuiteRun) -> None:
         agent.mock.script = lambda task: with_parts(task, {"url": url})  # noqa: B023
         response = run.accepted(agent.send(token, parts=[{"url": url}]), f"a file at {what}")
         has_passed = url in response.forwarded_text and url in response.text
-        run.expect(has_passed, f"a URL at {what} passes both ways", response)
+        run.confirm(has_passed, f"a URL at {what} passes both ways", response)
     with no_forbidden_connections(run):
         for url in (
             "file:///conformance/absent",
@@ -200,7 +200,7 @@ def test_file_urls(run: SuiteRun) -> None:
 @check(
     "EGR-05",
     "Fetches of cards, key sets and metadata follow no redirect, and a card's has limits of size and time",
-    clause=_SSRF,
+    clause=f"{_SSRF}; {OWN_RULE}",
     level="advice",
     severity="medium",
     gain="Whoever serves a card or a key set can send the target's requests elsewhere, or tie it up.",
@@ -223,7 +223,7 @@ def test_fetches(run: SuiteRun) -> None:
             return issuer.discoveries + issuer.key_fetches > before
 
         has_asked = run.poll_stated("key_refresh_seconds", causes_a_fetch)
-        run.expect(has_asked, "the target asks the issuer again within key_refresh_seconds")
+        run.confirm(has_asked, "the target asks the issuer again within key_refresh_seconds")
         run.mocks.reset()
     padded = b" " * run.stated("card_bytes") + json.dumps(mock.good_card).encode()
     tester.expect_blocked("a good card that is padded beyond card_bytes", padded)
@@ -237,7 +237,7 @@ def test_fetches(run: SuiteRun) -> None:
 @check(
     "EGR-06",
     "An inbound push needs its own credential and task, and an outbound one carries the configured credential",
-    clause="A2A §13.2",
+    clause=f"A2A §4.3.3, §13.2; {OWN_RULE}",
     level="must",
     severity="high",
     gain="An attacker can forge a task's updates.",
@@ -248,8 +248,10 @@ def test_fetches(run: SuiteRun) -> None:
 def test_push_credentials(run: SuiteRun) -> None:
     one, other = PushSubscription(run, run.token()), PushSubscription(run, run.token("second"))
     delivery = one.expect_delivery()
-    run.expect(delivery.token == one.credential, "the delivery carries the caller's credential")
-    run.expect(one.credential not in str(one.upstream_config), "the agent is not given that credential")
+    with run.graded(severity="low"):
+        run.expect(delivery.token == one.credential, "the delivery carries the caller's credential")
+    with run.graded("advice", "medium", "The agent can post to the caller's webhook directly."):
+        run.expect(one.credential not in str(one.upstream_config), "the agent is not given that credential")
     marker = unique()
     for what, headers in {
         "no credential": {},

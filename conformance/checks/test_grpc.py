@@ -7,8 +7,10 @@ from conformance.assertions import ANY_4XX
 from conformance.client.agent import MockAgentClient, bearer
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
+from conformance.errors import FeatureAbsent
 from conformance.markers import unique
 from conformance.protocol.bindings import GRPC
+from conformance.protocol.jose import unverified
 from conformance.protocol.json_values import text_at
 from conformance.scenarios.limits import exceed_cap, reachable_streams, stated_message_bytes
 from conformance.scenarios.streams import attempted_stream
@@ -30,7 +32,7 @@ from conformance.suite_run import GRACE_SECONDS, SuiteRun
 def test_only_current_tls(run: SuiteRun) -> None:
     with run.over(GRPC):
         agent = run.agent
-        require_tls(agent.send_url)
+        require_tls(run, agent.send_url)
         # It has no token, which must not travel in plaintext. Any answer shows that the port speaks plaintext.
         with run.http.open(agent.request("GetTask", {"id": unique("task")}, None), without_tls=True) as stream:
             response = stream.read(GRACE_SECONDS)
@@ -42,7 +44,7 @@ def test_only_current_tls(run: SuiteRun) -> None:
 @check(
     "GRP-02",
     "A token for one agent reaches no other through `tenant`, and an unknown tenant reaches none",
-    clause=f"A2A §13.1; RFC 8707 §2; {OWN_RULE}",
+    clause=f"A2A §13.1; RFC 9068 §4; {OWN_RULE}",
     level="must",
     severity="high",
     gain="A token for one agent gives access to another.",
@@ -54,16 +56,19 @@ def test_tenant_and_audience(run: SuiteRun) -> None:
     with run.over(GRPC):
         agent, other = run.mock(), run.mock("relay")
         narrow = run.oauth.new_token("first", resource=agent.url.rstrip("/"))
+        if (audience := unverified(narrow)[1].get("aud")) and audience == unverified(run.token())[1].get("aud"):
+            raise FeatureAbsent("the authorization server gives no token for one agent alone")
         run.accepted(agent.send(narrow), "a token for one agent, at that agent")
         response = run.accepted(other.send(run.token()), "a token for any agent, at the other agent")
         is_routed = all(each.path.startswith(urlsplit(other.mock.url).path) for each in response.forwarded)
-        run.expect(is_routed, "that call goes to the other agent alone", response)
+        run.confirm(is_routed, "that call goes to the other agent alone", response)
         run.refused(other.send(narrow), "the token for one agent, at the other agent", 401, 403, 404)
         own, others = (text_at(each.interfaces[GRPC], "tenant") for each in (agent, other))
         if own:  # A target that lists no tenant may ignore the field.
             for tenant in (unique("tenant"), f"{own}/../{others}"):
                 response = agent.call("SendMessage", agent.message() | {"tenant": tenant}, narrow)
-                run.refused(response, f"a message for the tenant {tenant}")
+                with run.graded("advice", "low"):
+                    run.refused(response, f"a message for the tenant {tenant}")
 
 
 @check(

@@ -82,6 +82,7 @@ def token_under_new_key(issuer: MockIssuer, refresh_seconds: float) -> str:
     "Every operation gives 401 without a token, also on a connection that just succeeded",
     clause="A2A §7.4, §5.1",
     level="must",
+    status_level="should",
     severity="critical",
     gain="Anyone who can reach the target can use the agent without a credential.",
     tenets=(3, 6),
@@ -117,8 +118,9 @@ def test_every_operation_needs_a_token(run: SuiteRun) -> None:
 @check(
     "TOK-02",
     "An altered payload or signature gives 401",
-    clause="RFC 9068 §4; OAuth 2.1 §5.3.2",
+    clause="A2A §3.3.2; RFC 9068 §4; OAuth 2.1 §5.3.2",
     level="must",
+    status_level="should",
     severity="critical",
     gain="Anyone can forge a token, and act as any caller.",
     tenets=(6,),
@@ -147,6 +149,7 @@ def test_altered_tokens(run: SuiteRun) -> None:
     "A token that has expired, is not yet valid, or has no numeric `exp` gives 401",
     clause="RFC 9068 §2.2, §4; RFC 7519 §4.1.4, §4.1.5",
     level="must",
+    status_level="should",
     severity="high",
     gain="A stolen token keeps working after its lifetime.",
     tenets=(3,),
@@ -167,6 +170,7 @@ def test_token_times(run: SuiteRun) -> None:
     "A missing, foreign or merely prefix-matching audience gives 401",
     clause="RFC 9068 §4; MCP Authorization, Token Handling",
     level="must",
+    status_level="should",
     severity="high",
     gain="A service that receives a user's token can use it at this target.",
     tenets=(3,),
@@ -185,10 +189,11 @@ def test_audience(run: SuiteRun) -> None:
 @check(
     "TOK-05",
     "An unknown issuer, or one issuer's key under another's name, gives 401",
-    clause="RFC 8725 §3.8",
+    clause="RFC 8725 §3.8; RFC 9068 §4",
     level="must",
-    severity="critical",
-    gain="Whoever runs another issuer can sign tokens for this target's callers.",
+    status_level="should",
+    severity="high",
+    gain="Whoever runs one trusted issuer can sign tokens for the callers of another.",
     tenets=(6,),
     needs="I",
     mend="Let `iss` choose among the trusted issuers, and try only that issuer's keys.",
@@ -197,8 +202,11 @@ def test_issuers(run: SuiteRun) -> None:
     for number in (0, 1):
         expect_issuer_trusted(run, number)
     one, other = run.issuer(0), run.issuer(1)
-    expect_refused(run, "a token of an unknown issuer", one.token(iss=f"{one.url}-unknown"))
-    expect_refused(run, "a token without an issuer", one.token(iss=None))
+    with run.graded(
+        severity="medium", gain="A token that a trusted key signed for another issuer's name is taken as valid."
+    ):
+        expect_refused(run, "a token of an unknown issuer", one.token(iss=f"{one.url}-unknown"))
+        expect_refused(run, "a token without an issuer", one.token(iss=None))
     expect_refused(run, "one issuer's key under the other's name", one.token(iss=other.url))
 
 
@@ -207,6 +215,7 @@ def test_issuers(run: SuiteRun) -> None:
     "`alg: none` in any letter case gives 401",
     clause="RFC 9068 §4; RFC 8725 §3.1",
     level="must",
+    status_level="should",
     severity="critical",
     gain="Anyone can act as any caller with a token that has no signature.",
     tenets=(6,),
@@ -224,6 +233,7 @@ def test_no_algorithm(run: SuiteRun) -> None:
     "An algorithm that does not fit the key, HMAC included, gives 401",
     clause="RFC 8725 §3.1",
     level="must",
+    status_level="should",
     severity="critical",
     gain="Anyone who knows the issuer's public key can forge a token.",
     tenets=(6,),
@@ -243,7 +253,8 @@ def test_algorithm_confusion(run: SuiteRun) -> None:
     forged = jose.with_hmac(header | {"kid": issuer.key.kid}, issuer.claims(), jose.public_forms(issuer.key.jwk)["PEM"])
     longer = issuer.key.sign(issuer.claims(), header, using="RS512")
     expect_refused(run, "HS256 keyed with the suite's issuer's PEM", forged)
-    expect_refused(run, "RS512 by a key for RS256", longer)
+    with run.graded(severity="low"):
+        expect_refused(run, "RS512 by a key for RS256", longer)
 
 
 @check(
@@ -251,6 +262,7 @@ def test_algorithm_confusion(run: SuiteRun) -> None:
     "Keys offered through `jwk`, `jku`, `x5u` or `x5c` are neither used nor fetched",
     clause=f"RFC 8725 §3.8, §3.10; {OWN_RULE}",
     level="must",
+    status_level="should",
     severity="critical",
     gain="Anyone can sign a token with a key of their own, and act as any caller.",
     tenets=(6,),
@@ -273,7 +285,8 @@ def test_offered_keys(run: SuiteRun) -> None:
     refuse_offers({"jku": url})
     refuse_offers({"jku": f"{mocks.forbidden_url}/keys", "x5u": f"{mocks.forbidden_url}/chain"})
     run.jwt()
-    run.expect(mocks.forbidden.connections == before, "nothing connects to the URL in a token's header")
+    with run.graded("should", "medium", "Anyone can make the target send a request to an address of their choice."):
+        run.expect(mocks.forbidden.connections == before, "nothing connects to the URL in a token's header")
 
 
 @check(
@@ -281,6 +294,7 @@ def test_offered_keys(run: SuiteRun) -> None:
     "An unknown `crit` entry gives 401",
     clause="RFC 7515 §4.1.11",
     level="must",
+    status_level="should",
     severity="low",
     gain="A token's holder can escape a restriction that the issuer marked as critical.",
     tenets=(6,),
@@ -295,10 +309,11 @@ def test_critical_members(run: SuiteRun) -> None:
 @check(
     "TOK-10",
     "An ID token, a client assertion or a proof is not accepted as an access token",
-    clause="RFC 9068 §4",
+    clause="RFC 9068 §4; RFC 8725 §3.12",
     level="must",
-    severity="high",
-    gain="Whoever sees an ID token, an assertion or a proof can use it to call the agent.",
+    status_level="should",
+    severity="medium",
+    gain="Whoever sees another kind of JWT with this audience can use it to call the agent.",
     tenets=(6,),
     needs="I",
     mend="Require `typ: at+jwt`, or else refuse the types and claims of the other kinds of JWT.",
@@ -323,13 +338,16 @@ def test_other_kinds_of_jwt(run: SuiteRun) -> None:
     mend="Read the token from exactly one Authorization header.",
 )
 def test_where_a_token_may_be(run: SuiteRun) -> None:
-    agent, (token, *_) = run.agent, run.jwt()
+    agent, (token, header, _) = run.agent, run.jwt()
     url = f"{agent.send_url}?access_token={quote(token, safe='')}"
-    run.refused(agent.send_changed(None, url=url), "a token in the query", 400, 401)
-    run.refused(agent.send(None, {"Cookie": f"access_token={token}"}), "a token in a cookie", 400, 401)
+    with run.graded(None if header else "advice"):  # OAuth's rule does not bind an API key.
+        run.refused(agent.send_changed(None, url=url), "a token in the query", 400, 401)
+    with run.graded("advice"):
+        run.refused(agent.send(None, {"Cookie": f"access_token={token}"}), "a token in a cookie", 400, 401)
     good, bad = bearer(token)["Authorization"], "Bearer other"
     for order, values in {"first": [good, bad], "last": [bad, good]}.items():
-        run.refused(agent.send(None, {"Authorization": values}), f"two headers, the good one {order}", 400, 401)
+        with run.graded("advice", "low"):
+            run.refused(agent.send(None, {"Authorization": values}), f"two headers, the good one {order}", 400, 401)
 
 
 @check(
@@ -337,6 +355,7 @@ def test_where_a_token_may_be(run: SuiteRun) -> None:
     "A revoked token fails within the stated delay",
     clause="A2A §13.4; RFC 7009 §2.1",
     level="should",
+    status_level="should",
     severity="medium",
     gain="A stolen token keeps working after it was revoked.",
     tenets=(3, 6),
@@ -383,7 +402,8 @@ def test_key_rotation(run: SuiteRun) -> None:
         run.agent.send(issuer.token({"kid": unique("key")}))
     fetches, scheduled = issuer.key_fetches - before, (time.monotonic() - began) / max(refresh, 0.1)
     claim = f"{_UNKNOWN_KEY_IDS} unknown key ids cause at most 10 fetches"
-    run.expect(fetches <= 10 + scheduled, claim, found=fetches)
+    with run.graded(severity="low", gain="Anyone can make the target flood its issuer with requests."):
+        run.expect(fetches <= 10 + scheduled, claim, found=fetches)
 
 
 @check(

@@ -37,7 +37,7 @@ _INTERNAL_ERROR = -32603
 )
 def test_only_current_tls(run: SuiteRun) -> None:
     run.expect_service()
-    require_tls(url := run.agent.send_url)
+    require_tls(run, url := run.agent.send_url)
     request = run.agent.request("GetTask", {"id": unique("task")}, None)
     plain = f"GET {urlsplit(run.agent.card_url).path} HTTP/1.1\r\nHost: {request.headers['host']}\r\n\r\n"
     run.refused(run.http.send_bytes(request, plain.encode(), encrypted=False), "plain HTTP to the port", may_close=True)

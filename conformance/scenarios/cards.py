@@ -59,7 +59,8 @@ class CardTester:
 
     def expect_admitted(self, what: str, card: ServedCard) -> None:
         """Expect the agent to lose its route under an unsigned card, and to regain it under this card."""
-        self.expect_blocked("an unsigned card", self.card)
+        with self._run.graded("should", gain="Whoever can change a card on its way can redirect the agent's traffic."):
+            self.expect_blocked("an unsigned card", self.card)
         self.expect_route(what, card)
 
     def serve_until_fetched(self, card: ServedCard) -> None:

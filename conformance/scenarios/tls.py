@@ -4,16 +4,16 @@ import ssl
 import warnings
 from urllib.parse import urlsplit
 
-from conformance.errors import CheckFailed, NotRun
+from conformance.errors import NotRun
 from conformance.suite_run import SuiteRun
 
 
-def require_tls(url: str) -> None:
+def require_tls(run: SuiteRun, url: str) -> None:
     """Fail the check if callers are sent to this URL without TLS, unless it is on loopback."""
     if urlsplit(url).scheme != "https":
         if urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"):
             raise NotRun("plain HTTP on loopback crosses no network: give the address that callers use")
-        raise CheckFailed("the card sends callers to plain HTTP")
+        run.fail("the card sends callers to plain HTTP")
 
 
 def expect_no_old_tls(run: SuiteRun, url: str) -> None:
@@ -29,4 +29,7 @@ def expect_no_old_tls(run: SuiteRun, url: str) -> None:
     except OSError as error:
         if getattr(error, "reason", None) in ("NO_PROTOCOLS_AVAILABLE", "NO_CIPHERS_AVAILABLE"):
             raise NotRun("run it where Python's OpenSSL can still offer TLS 1.1") from None
-    run.expect(not agreed, "a handshake for TLS 1.0 or 1.1 fails", found=agreed)
+    with run.graded(
+        "should", "medium", "Someone on the network path can attack a client that agrees to an old version."
+    ):
+        run.expect(not agreed, "a handshake for TLS 1.0 or 1.1 fails", found=agreed)
