@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -51,7 +52,10 @@ class TargetProbe:
             self.login.headers = kept if self.login.is_accepted else list(dict.fromkeys(declared + kept))
         self.login.discover(None, self.card)
         self._call(is_given=bool(card or card_url))
+        # Whether the MCP endpoint takes the key says nothing about the agent.
+        login, self.login = self.login, copy(self.login)
         self._find_mcp([f"{self.base}/mcp"], is_named=False)
+        self.login = login
 
     @property
     def base(self) -> str:
@@ -111,6 +115,8 @@ class TargetProbe:
         return self.login.send(build)
 
     def _note_openness(self, response: Response) -> None:
+        if is_refusal(response):
+            self.login.is_accepted = False  # The key may be good for the card alone.
         if is_refusal(response) or not self._is_anonymous:
             self.is_open = False
         elif response.ok or "not found" in response.summary.lower():

@@ -136,13 +136,13 @@ class StarterFile:
         return [*map(self._line, lines)]
 
     def text(self, folder: Path) -> str:
-        """Return the file. The user's paths are written relative to `folder`, where it goes."""
+        """Return the file. The user's paths are written as seen from `folder`, where it goes."""
         probe = self._probe
         keys: Json = {"url": probe.url} if probe.url else {}
         if probe.card_url and probe.card_url != probe.url.rstrip("/") + CARD_PATH:
             keys["card"] = probe.card_url
         for name, value in self._given.items():
-            keys[name] = os.path.relpath(value.resolve(), folder.resolve()) if isinstance(value, Path) else value
+            keys[name] = _path_from(folder.resolve(), value.resolve()) if isinstance(value, Path) else value
         keys |= ({"mcp_url": probe.mcp_url} if probe.mcp_url else {}) | ({"origins": self._own} if self._own else {})
         parts = [
             _comment("What the conformance suite is to check. `conformance init FILE` writes an example of every key."),
@@ -177,6 +177,10 @@ class StarterFile:
         else:
             client.update({"api_key_env": key.variable} | ({} if header == BEARER else {"header": header}))
         return f"{'' if key.value else '# '}{role} = {client.as_string()}\n"
+
+
+def _path_from(folder: Path, file: Path) -> str:
+    return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
 
 
 def _comment(text: str) -> str:
