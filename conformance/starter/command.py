@@ -48,7 +48,9 @@ def describe(options: InitOptions, folder: Path) -> tuple[StarterFile, str]:
         try:
             probe.look(card, target.card if isinstance(target.card, str) else "")
         except (SetupError, CheckFailed, NotRun) as error:
-            advice = StarterFile(probe, given, keys, secrets).login_advice if isinstance(error, LoginNeeded) else ""
+            advice = ""
+            if isinstance(error, LoginNeeded):
+                advice = f"{StarterFile(probe, given, keys, secrets).login_advice} If it serves no card, give --card."
             raise SetupError(" ".join(secrets.redact(f"{error} {advice}", _ERROR_CHARACTERS).split())) from None
     starter = StarterFile(probe, given, keys, secrets)
     target_from(tomllib.loads(text := starter.text(folder)), "what the target says about itself")

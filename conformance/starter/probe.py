@@ -167,5 +167,6 @@ def _no_card(response: Response) -> SetupError:
     problem = f"there is no MCP server, and no Agent Card at {response.request.url} ({response.summary})."
     if location := response.headers.get("location"):
         return SetupError(f"{problem} It redirects to {location}: if that is yours, give that URL.")
-    kind = LoginNeeded if is_refusal(response) else SetupError
-    return kind(f"{problem} If the target serves no card, give one with --card FILE or --card URL.")
+    if is_refusal(response):
+        return LoginNeeded(f"the Agent Card at {response.request.url} cannot be read ({response.summary}).")
+    return SetupError(f"{problem} If the target serves no card, give one with --card FILE or --card URL.")

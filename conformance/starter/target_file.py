@@ -13,7 +13,7 @@ from conformance.client.agent import declared_wire, interfaces_in
 from conformance.client.http import origin_of
 from conformance.protocol.bindings import CARD_PATH
 from conformance.protocol.jose import unverified
-from conformance.protocol.json_values import Json, text_at
+from conformance.protocol.json_values import Json, list_at, text_at
 from conformance.redaction import KnownSecrets
 from conformance.starter.login import BEARER, schemes_in
 from conformance.starter.probe import TargetProbe
@@ -60,7 +60,9 @@ class StarterFile:
         self._probe, self._login, self._given, self._keys, self._secrets = probe, probe.login, given, keys, secrets
         self._url = probe.url or probe.mcp_url
         self._is_this_gateway = _ORIGIN_LABEL in probe.extensions
-        self._is_oauth = bool(keys[0].client_id or (self._login.issuer and not self._login.is_accepted))
+        login = self._login
+        has_the_grant = not login.metadata or "client_credentials" in list_at(login.metadata, "grant_types_supported")
+        self._is_oauth = bool(keys[0].client_id or (login.issuer and has_the_grant and not login.is_accepted))
         others = self._other_origins()
         self._own = [each for each in others if self._is_own(each)]
         self._foreign = [each for each in others if each not in self._own]
@@ -115,8 +117,8 @@ class StarterFile:
         """What to do about the first client's key, if it is missing or was refused."""
         login, key = self._login, self._keys[0]
         if not key.value:
-            what = "a client's secret, and give --client-id" if self._is_oauth else "an API key or a token"
-            return f"To give the suite a credential, set {key.variable} to {what}."
+            oauth = ", or to an OAuth client's secret with --client-id" * self._is_oauth
+            return f"The target wants a credential: set {key.variable} to an API key or a token{oauth}."
         if login.is_accepted or not login.refusal:
             return ""
         hint = "its client with --client-id" if self._is_oauth else "its header with --header"
@@ -127,7 +129,7 @@ class StarterFile:
         (first, second), lines = self._keys, []
         if self._foreign:
             lines.append(f"The target points to {', '.join(self._foreign)}. Add those that are yours to `origins`.")
-        if self.login_advice and not self._probe.is_open:
+        if self.login_advice and self._probe.is_open is False:
             lines.append(f"{self.login_advice} Then edit [clients], or remove the file and run init again.")
         elif first.value and not second.value:
             lines.append("To check that callers are kept apart, fill in `second` under [clients].")
