@@ -135,13 +135,14 @@ def test_app_privileges(run: SuiteRun) -> None:
 )
 def test_app_rights(run: SuiteRun) -> None:
     issuer = CodeFlow(run).issuer
+    run.endpoint.require_policy()
     for what, app in self_registered(run):
         token = flow_of(run, app["client_id"]).new_tokens()["access_token"]
-        run.accepted(run.agent.send(token), f"a message through {what} from a user who may send it")
+        run.accepted(run.endpoint.send(token), f"a message through {what} from a user who may send it")
         with issuer.signing_in_a_stranger():
             (flow := flow_of(run, app["client_id"])).complete()
         if flow.code and (token := text_at(flow.redeem(flow.code).json, "access_token")):
-            run.refused(run.agent.send(token), f"a message through {what} from a user without rights")
+            run.refused(run.endpoint.send(token), f"a message through {what} from a user without rights")
 
 
 @check(

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from conformance.client.oauth import EXCHANGE, basic
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import FeatureAbsent, SetupError
+from conformance.errors import A2aAbsent, FeatureAbsent, SetupError
 from conformance.markers import unique
 from conformance.protocol import tlog
 from conformance.protocol.bindings import rpc_request
@@ -40,9 +40,10 @@ def log_keys(run: SuiteRun) -> list[Json]:
 )
 def test_records(run: SuiteRun) -> None:
     run.operator.require("audit", "lock", "unlock")
+    run.endpoint.require_policy()
     names = {role: run.oauth.client(role).id for role in ("first", "denied", "expendable")}
-    responses = [run.accepted(run.agent.send(run.token()), "a permitted call")]
-    responses.append(run.refused(run.agent.send(run.token("denied")), "a denied call"))
+    responses = [run.accepted(run.endpoint.send(run.token()), "a permitted call")]
+    responses.append(run.refused(run.endpoint.send(run.token("denied")), "a denied call"))
     allowed, denied = records_of(run, responses)
     for what, record, role in (("the allow", allowed, "first"), ("the deny", denied, "denied")):
         run.expect(names[role] in field_of(run, record, "principal"), f"{what} has a record that names its principal")
@@ -77,7 +78,7 @@ def test_records(run: SuiteRun) -> None:
 )
 def test_no_secrets_in_logs(run: SuiteRun) -> None:
     run.operator.require("audit", "logs")
-    agent, token, forged = run.agent, run.token(), unique("forged")
+    agent, token, forged = run.endpoint, run.token(), unique("forged")
     secret, wrong = run.synthetic_secret(), run.secrets.keep(unique("wrong"))
     line = f'x\r\n{forged}\n{{"{forged}": 1}}\n'
     responses = [
@@ -88,8 +89,9 @@ def test_no_secrets_in_logs(run: SuiteRun) -> None:
         run.oauth.post(run.oauth.token_form("first") | {"client_id": line, "client_secret": wrong}),
         agent.send_changed(token, content=json.dumps(rpc_request(line, {})).encode()),
         agent.send_changed(token, url=agent.url + quote(line)),
-        agent.call("GetTask", {"id": line}, token),
     ]
+    with suppress(A2aAbsent):
+        responses.append(run.agent.call("GetTask", {"id": line}, token))
     last = run.accepted(agent.send(token), "a plain call")
     records = read_lines(run, [decision_id(run, last)])
     run.confirm(any(decision_id(run, last) in each for each in records), "the audit log has that call")
@@ -121,7 +123,7 @@ def test_no_secrets_in_logs(run: SuiteRun) -> None:
 )
 def test_inclusion(run: SuiteRun) -> None:
     run.operator.require("prove")
-    wanted = decision_id(run, run.accepted(run.agent.send(run.token()), "a call"))
+    wanted = decision_id(run, run.accepted(run.endpoint.send(run.token()), "a call"))
     record, index, path, note = tlog.read_proof(run.operator("prove", id=wanted))
     checkpoint = tlog.verify_checkpoint(note, log_keys(run))
     run.expect(wanted.encode() in record, "the proof carries that call's record")
@@ -144,7 +146,7 @@ def test_consistency(run: SuiteRun) -> None:
     run.operator.require("checkpoint", "audit")
     keys = log_keys(run)
     earlier = tlog.verify_checkpoint(run.operator("checkpoint"), keys)
-    wanted = decision_id(run, run.accepted(run.agent.send(run.token()), "a call between two checkpoints"))
+    wanted = decision_id(run, run.accepted(run.endpoint.send(run.token()), "a call between two checkpoints"))
     # A log may sign at intervals, so the next checkpoint need not cover the call yet.
     place = next((number for number, line in enumerate(read_lines(run, [wanted])) if wanted in line), 0)
     later = run.poll(
@@ -201,7 +203,7 @@ def test_crash(run: SuiteRun) -> None:
 )
 def test_no_record_no_service(run: SuiteRun) -> None:
     run.operator.require("break_log", "mend_log", "kill", "start", "damage_state", "mend_state")
-    agent, token = run.mock(), run.token()
+    agent, token = run.mocked_endpoint(), run.token()
     run.accepted(agent.send(token), "a call while the log can be written")
     with run.changed("break_log", "mend_log"):
         run.refused(agent.send(token), "a call while it cannot", may_close=True)
@@ -214,10 +216,10 @@ def test_no_record_no_service(run: SuiteRun) -> None:
             except SetupError:
                 if run.operator.interrupts.interrupted:
                     raise KeyboardInterrupt from None
-                served = agent.read_card()
+                served = run.ping()
             else:
-                served = run.poll(agent.read_card, 2 * GRACE_SECONDS)
-            run.refused(served, "reading a card after a start without the state", may_close=True)
+                served = run.poll(run.ping, 2 * GRACE_SECONDS)
+            run.refused(served, "a request after a start without the state", may_close=True)
     finally:
         run.start()
     run.accepted_within("card_refresh_seconds", lambda: agent.send(token), "a call once the state is back")

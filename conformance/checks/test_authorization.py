@@ -3,12 +3,12 @@
 import json
 import re
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from conformance.client.agent import bearer, task_in
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import FeatureAbsent, NotRun
+from conformance.errors import A2aAbsent, FeatureAbsent, NotRun
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.mocks.agent import WORKING, agent_message
 from conformance.mocks.listener import MockReply
@@ -50,10 +50,13 @@ def was_forwarded(response: Response, text: str) -> bool:
     mend="Deny by default, and forward only the operations that the gateway understands.",
 )
 def test_closed_by_default(run: SuiteRun) -> None:
-    agent, token = run.mock(), run.token()
+    agent, token = run.mock() if run.target.url else run.endpoint, run.token()
+    agent.require_policy()
     run.accepted(agent.send(token), "a permitted client's message")
-    run.refused(agent.send(run.token("denied")), "the message of a client that no rule names", 403, 404)
-    agent.require(RPC)
+    denied = agent.send(run.token("denied"))
+    run.refused(denied, "the message of a client that no rule names", 403, 404, *agent.error_statuses)
+    with suppress(A2aAbsent):
+        run.mock().require(RPC)
     unknown = json.dumps(rpc_request("conformance/unknown", {})).encode()
     with run.graded("advice", "low"):
         run.refused(agent.send_changed(token, content=unknown), "an unknown method")
@@ -72,8 +75,8 @@ def test_closed_by_default(run: SuiteRun) -> None:
     mend='Map each operation to a scope, and answer 403 with `error="insufficient_scope", scope="…"`.',
 )
 def test_read_scope(run: SuiteRun) -> None:
-    require_scopes(run)
     agent, scopes = run.agent, run.target.oauth
+    require_scopes(run)
     reading = run.oauth.new_token("first", scope=scopes.read_scope)
     task = {"id": run.new_task(agent, run.token())["id"]}
     run.accepted(agent.call("GetTask", task, reading), "reading a task with the read scope")
@@ -291,12 +294,13 @@ def test_ambiguous_requests(run: SuiteRun) -> None:
     mend="Decide each request under the current policy; put no rights into tokens or long-lived caches.",
 )
 def test_policy_changes(run: SuiteRun) -> None:
+    run.endpoint.require_policy()
     token = run.token("expendable")
-    run.accepted(run.agent.send(token), "a call before the change")
+    run.accepted(run.endpoint.send(token), "a call before the change")
     with run.changed("deny", "permit", client=run.oauth.client("expendable").id):
-        run.refused(run.agent.send(token), "the next call after it", 401, 403)
-        run.accepted(run.agent.send(run.token()), "another client's call")
-    run.accepted(run.agent.send(token), "a call once the change is undone")
+        run.refused(run.endpoint.send(token), "the next call after it", 401, 403, *run.endpoint.error_statuses)
+        run.accepted(run.endpoint.send(run.token()), "another client's call")
+    run.accepted(run.endpoint.send(token), "a call once the change is undone")
 
 
 @check(
@@ -340,17 +344,18 @@ def test_open_channels_end(run: SuiteRun) -> None:
     mend="Treat an error in a rule or in a look-up as a denial. Some engines skip a rule that fails.",
 )
 def test_fails_closed(run: SuiteRun) -> None:
+    run.endpoint.require_policy()
     token = run.token("expendable")
-    run.accepted(run.agent.send(token), "a call while policy works")
+    run.accepted(run.endpoint.send(token), "a call while policy works")
     with run.changed("break_policy", "mend_policy", client=run.oauth.client("expendable").id):
-        run.refused(run.agent.send(token), "a call whose policy fails to evaluate")
+        run.refused(run.endpoint.send(token), "a call whose policy fails to evaluate")
     issuer = run.issuer()
-    run.accepted_within("key_refresh_seconds", lambda: run.agent.send(issuer.token()), "a token under a known key")
+    run.accepted_within("key_refresh_seconds", lambda: run.endpoint.send(issuer.token()), "a token under a known key")
     unknown, issuer.key_set = issuer.token(key=SigningKey.new("RS256")), MockReply(status=503)
     # By its second look-up, the target knows that the first has failed.
     enough, timeout = issuer.key_fetches + 2, run.timeout("key_refresh_seconds")
-    response = run.poll(lambda: run.agent.send(unknown), timeout, lambda got: got.ok or issuer.key_fetches >= enough)
-    for each in (response, run.agent.send(unknown)):
+    response = run.poll(lambda: run.endpoint.send(unknown), timeout, lambda got: got.ok or issuer.key_fetches >= enough)
+    for each in (response, run.endpoint.send(unknown)):
         run.refused(each, "a token under an unknown key, while the issuer's keys are down")
 
 

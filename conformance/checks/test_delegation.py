@@ -26,7 +26,7 @@ from conformance.target import Role
     mend="Build the upstream request anew, with a credential whose only audience is that upstream.",
 )
 def test_no_passthrough(run: SuiteRun) -> None:
-    agent, token, marker = run.mock(), run.token(), unique()
+    agent, token, marker = run.mocked_endpoint(), run.token(), unique()
     response = run.accepted(agent.send(token, {"Cookie": f"session={marker}", "DPoP": marker}), "a message")
     seen, received = response.forwarded_text, run.secrets.keep(response.forwarded[-1].token)
     run.expect(token not in seen, "the agent does not see the caller's token")

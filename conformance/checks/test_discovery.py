@@ -11,10 +11,18 @@ from conformance.suite_run import SuiteRun
 
 
 def require_resource_metadata(run: SuiteRun) -> None:
-    """Raise FeatureAbsent unless the target names or serves resource metadata, which A2A does not ask for."""
-    found = run.oauth.resource_metadata
-    if not (metadata_url_in(run.oauth.challenge()) or (found.ok and "resource" in found.json)):
-        raise FeatureAbsent("the target publishes no resource metadata (RFC 9728)")
+    """Raise FeatureAbsent unless the target names or serves resource metadata, which A2A does not ask for.
+
+    Since 2025-06-18, MCP requires it of a server that takes OAuth's tokens.
+    """
+    found, target = run.oauth.resource_metadata, run.target
+    if metadata_url_in(run.oauth.challenge()) or (found.ok and "resource" in found.json):
+        return
+    if not target.url and "first" in target.clients and (target.oauth.issuer or target.clients["first"].logs_in):
+        run.expect_access()
+        if not run.endpoint.predates("2025-06-18"):
+            run.fail("the MCP server takes OAuth's tokens, and publishes no resource metadata", found)
+    raise FeatureAbsent("the target publishes no resource metadata (RFC 9728)")
 
 
 @check(
@@ -35,9 +43,9 @@ def test_resource_metadata(run: SuiteRun) -> None:
     resource, place = text_at(response.json, "resource").rstrip("/"), str(response.request.url).rstrip("/")
     is_its_own = place in (well_known(resource, RESOURCE_METADATA), resource + RESOURCE_METADATA)
     run.expect(is_its_own, "`resource` is the URL that the metadata is published for", found=resource)
-    is_above = f"{run.agent.send_url}/".startswith(f"{resource}/")
+    is_above = f"{run.endpoint.send_url}/".startswith(f"{resource}/")
     with run.graded("advice"):
-        run.expect(resource and is_above, "the agent is at or below `resource`", found=resource)
+        run.expect(resource and is_above, "the endpoint is at or below `resource`", found=resource)
     run.expect(text_at(response.json, "authorization_servers", 0), "it names an authorization server")
 
 

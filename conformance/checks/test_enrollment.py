@@ -110,7 +110,7 @@ def test_access(run: SuiteRun) -> None:
         denied.expect_no_login("after denial")
         run.accepted(admin.approve(approved, admin.token), "an admin's approval")
         login = run.accepted(approved.log_in(key=login_key), "a login with the login key after approval")
-        run.accepted(run.agent.send(text_at(login.json, "access_token")), "the approved partner's message")
+        run.accepted(run.endpoint.send(text_at(login.json, "access_token")), "the approved partner's message")
         run.refused(approved.log_in(), "a login with the card's key, where the proof named another", 400, 401)
 
 

@@ -1,9 +1,10 @@
 """The POP checks cover DPoP-bound tokens and their proofs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import FeatureAbsent
+from conformance.errors import A2aAbsent, FeatureAbsent
 from conformance.markers import FOREIGN_HOST
 from conformance.protocol import jose
 from conformance.protocol.jose import SigningKey, now, s256
@@ -29,11 +30,11 @@ _AT_ONCE = 6
 )
 def test_binding_is_enforced(run: SuiteRun) -> None:
     dpop = DpopClient(run)
-    run.refused(run.agent.send(dpop.token), "the bound token as Bearer", 400, 401)
+    run.refused(run.endpoint.send(dpop.token), "the bound token as Bearer", 400, 401)
     run.refused(dpop.send(), "the bound token without a proof", 400, 401)
-    strict = DpopClient(run, run.mock("bound"))
-    with run.graded("advice"):
-        run.refused(strict.agent.send(run.token()), "an unbound token on the strict route", 401, 403)
+    with suppress(A2aAbsent), run.graded("advice"):
+        strict = DpopClient(run, run.mock("bound"))
+        run.refused(strict.endpoint.send(run.token()), "an unbound token on the strict route", 401, 403)
 
 
 @check(
@@ -74,7 +75,7 @@ def test_proof_and_token_match(run: SuiteRun) -> None:
     mend="Compare `htm` and `htu` with the request's method and public URL.",
 )
 def test_proof_and_request_match(run: SuiteRun) -> None:
-    dpop, url = DpopClient(run), run.agent.send_url
+    dpop, url = DpopClient(run), run.endpoint.send_url
     dpop.refused("a proof for GET", lambda: dpop.proof(htm="GET"))
     dpop.refused("a proof for another path", lambda: dpop.proof(htu=f"{url}other"))
     dpop.refused("a proof for another host", lambda: dpop.proof(htu=url.replace("://", f"://{FOREIGN_HOST}.", 1)))

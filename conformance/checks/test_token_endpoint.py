@@ -176,21 +176,23 @@ def test_scopes(run: SuiteRun) -> None:
     mend="Check `resource` against the known resources, and restrict the token's audience to it.",
 )
 def test_resource_indicators(run: SuiteRun) -> None:
-    resource = run.agent.url.rstrip("/")
+    resource = run.endpoint.url.rstrip("/")
     if (response := run.oauth.request_token("first", resource=resource)).error == "invalid_target":
-        raise FeatureAbsent("the authorization server does not take an agent's URL as a resource")
+        raise FeatureAbsent("the authorization server does not take the endpoint's URL as a resource")
     run.accepted(response, "asking for the agent as the resource")
-    run.accepted(run.agent.send(token := text_at(response.json, "access_token")), "that token at the agent")
+    run.accepted(run.endpoint.send(token := text_at(response.json, "access_token")), "that token at the agent")
     if claims := unverified(token)[1]:
         audiences = claims.get("aud") if isinstance(claims.get("aud"), list) else [claims.get("aud")]
         is_narrow = [str(each).rstrip("/") for each in audiences or []] == [resource]
         run.expect(is_narrow, "the agent is the token's only audience", found=audiences)
     response = run.oauth.request_token("first", resource=f"https://{FOREIGN_HOST}")
     expect_error(run, response, "an unknown resource", "invalid_target")
-    if not claims:  # An opaque token shows its audience only by where it works.
+    if not claims and run.target.url:  # An opaque token shows its audience only by where it works.
         other = run.mock("relay")
         run.accepted(other.send(run.token()), "a token without a resource at another agent")
         run.refused(other.send(token), "the token for one agent at another", 401, 403)
+    elif not claims:
+        raise NotRun("an opaque token shows its audience only at a second resource, and the target has only one")
 
 
 @check(
@@ -279,5 +281,5 @@ def test_crossing_refreshes(run: SuiteRun) -> None:
     successors = {text_at(each.json, "refresh_token") for each in crossed}
     run.expect(len(successors) == 1, "two refreshes at once get the same successor")
     for response in crossed:
-        run.accepted(run.agent.send(text_at(response.json, "access_token")), "a message with either's access token")
+        run.accepted(run.endpoint.send(text_at(response.json, "access_token")), "a message with either's access token")
     run.refused(refresh(successor, flow.settings.other_app), "a repeat by another app", 400, 401)

@@ -13,7 +13,6 @@ from conformance.markers import FOREIGN_HOST, unique
 from conformance.mocks.issuer import MockIssuer
 from conformance.mocks.listener import MockReply
 from conformance.protocol import jose
-from conformance.protocol.bindings import CREATE_CONFIG, OPERATIONS
 from conformance.protocol.jose import SigningKey, now
 from conformance.protocol.json_values import Json, list_at, value_at
 from conformance.suite_run import GRACE_SECONDS, SuiteRun, is_stopped
@@ -23,7 +22,7 @@ _UNKNOWN_KEY_IDS = 30
 
 
 def expect_refused(run: SuiteRun, what: str, token: str) -> None:
-    run.refused(run.agent.send(run.secrets.keep(token)), what, 401)
+    run.refused(run.endpoint.send(run.secrets.keep(token)), what, 401)
 
 
 def with_one_change(token: str) -> str:
@@ -33,10 +32,10 @@ def with_one_change(token: str) -> str:
 
 def expect_imitations_refused(run: SuiteRun, real: FixedCredential) -> None:
     """Expect an API key or a client certificate to work, and what only resembles it to be refused."""
-    run.accepted(run.agent.send(real), "the first client's credential")
+    run.accepted(run.endpoint.send(real), "the first client's credential")
     if real.is_certificate:
         imitation = run.http.credentials.imitation(real)
-        run.refused(run.agent.send(imitation), "a certificate for the same name from another authority", 401, 403)
+        run.refused(run.endpoint.send(imitation), "a certificate for the same name from another authority", 401, 403)
         return
     for what, key in {
         "a key with one character changed": with_one_change(real),
@@ -44,7 +43,7 @@ def expect_imitations_refused(run: SuiteRun, real: FixedCredential) -> None:
         "a key with more after it": f"{real}AAAA",
         "an unknown key": unique("key"),
     }.items():
-        run.refused(run.agent.send(FixedCredential(run.secrets.keep(key), real.header)), what, 401, 403)
+        run.refused(run.endpoint.send(FixedCredential(run.secrets.keep(key), real.header)), what, 401, 403)
 
 
 def real_jwt(run: SuiteRun) -> tuple[Json, Json]:
@@ -58,7 +57,7 @@ def real_jwt(run: SuiteRun) -> tuple[Json, Json]:
 def expect_issuer_trusted(run: SuiteRun, number: int = 0) -> None:
     issuer = run.issuer(number)
     run.accepted_within(
-        "key_refresh_seconds", lambda: run.agent.send(issuer.token()), "a good token of the suite's issuer"
+        "key_refresh_seconds", lambda: run.endpoint.send(issuer.token()), "a good token of the suite's issuer"
     )
 
 
@@ -91,28 +90,12 @@ def token_under_new_key(issuer: MockIssuer, refresh_seconds: float) -> str:
     mend="Put authentication in front of every route but the public card, and do it for each request.",
 )
 def test_every_operation_needs_a_token(run: SuiteRun) -> None:
-    agent = run.agent
-    for wire in agent.interfaces:
-        for operation in OPERATIONS:
-            params: Json = {"id": unique("task")}
-            if "Push" in operation:
-                webhook = {"url": f"https://{FOREIGN_HOST}/"} if operation == CREATE_CONFIG else {}
-                params = {"taskId": unique("task")} | ({} if "List" in operation else params) | webhook
-            elif "Message" in operation:
-                params = agent.message()
-            elif operation in ("ListTasks", "GetExtendedAgentCard"):
-                params = {}
-            response = agent.call(operation, params, None, wire=wire)
-            # An optional operation may have no route.
-            is_unrouted = response.status in (404, 405) and not (wire.is_rpc or response.json)
-            is_unrouted |= response.grpc_status == "UNIMPLEMENTED"
-            # A2A 0.3 has no such method in JSON-RPC.
-            is_unrouted |= operation == "ListTasks" and wire.is_legacy and value_at(response.error, "code") == -32601
-            if not is_unrouted or operation in ("SendMessage", "GetTask", "CancelTask"):
-                run.refused(response, f"{operation} over {wire} without a token", 401)
-    for wire in agent.interfaces:
-        run.accepted(agent.send(run.token(), wire=wire), f"a message over {wire} with a token")
-        run.refused(agent.send(None, wire=wire), "the next one on that connection, without", 401)
+    run.endpoint.begin(lambda: bearer(run.token()))
+    for what, response in run.endpoint.anonymous_operations():
+        run.refused(response, f"{what} without a token", 401)
+    for wire, send in run.endpoint.senders().items():
+        run.accepted(send(run.token()), f"a message over {wire} with a token")
+        run.refused(send(None), "the next one on that connection, without", 401)
 
 
 @check(
@@ -279,7 +262,8 @@ def test_offered_keys(run: SuiteRun) -> None:
 
     refuse_offers({"jwk": key.jwk, "x5c": chain})
     mocks = run.mocks
-    run.accepted(run.mock().send(run.token()), "a call that shows that the target can reach the suite")
+    if not (run.target.issuer and run.issuer().key_fetches):
+        run.accepted(run.mocked_endpoint().send(run.token()), "a call that shows that the target can reach the suite")
     mocks.documents[url := f"{mocks.url}/{unique('keys')}"] = MockReply({"keys": [key.jwk]})
     before = mocks.forbidden.connections
     refuse_offers({"jku": url})
@@ -323,7 +307,7 @@ def test_other_kinds_of_jwt(run: SuiteRun) -> None:
     issuer = run.issuer()
     expect_refused(run, "an ID token", issuer.token({"typ": "JWT"}, nonce=unique("nonce"), at_hash="x", client_id=None))
     expect_refused(run, "a client assertion", issuer.token({"typ": "client-authentication+jwt"}, sub=issuer.url))
-    expect_refused(run, "a DPoP proof", issuer.token({"typ": "dpop+jwt"}, htm="POST", htu=run.agent.send_url))
+    expect_refused(run, "a DPoP proof", issuer.token({"typ": "dpop+jwt"}, htm="POST", htu=run.endpoint.send_url))
 
 
 @check(
@@ -338,7 +322,7 @@ def test_other_kinds_of_jwt(run: SuiteRun) -> None:
     mend="Read the token from exactly one Authorization header.",
 )
 def test_where_a_token_may_be(run: SuiteRun) -> None:
-    agent, (token, header, _) = run.agent, run.jwt()
+    agent, (token, header, _) = run.endpoint, run.jwt()
     url = f"{agent.send_url}?access_token={quote(token, safe='')}"
     with run.graded(None if header else "advice"):  # OAuth's rule does not bind an API key.
         run.refused(agent.send_changed(None, url=url), "a token in the query", 400, 401)
@@ -364,11 +348,11 @@ def test_where_a_token_may_be(run: SuiteRun) -> None:
 )
 def test_revocation(run: SuiteRun) -> None:
     token, kept = run.oauth.new_token("first"), run.token("second")
-    run.accepted(run.agent.send(token), "a new token")
+    run.accepted(run.endpoint.send(token), "a new token")
     run.accepted(run.oauth.revoke("first", token), "revoking it")
-    response = run.poll_refused(lambda: run.agent.send(token), run.timeout("revocation_seconds"))
+    response = run.poll_refused(lambda: run.endpoint.send(token), run.timeout("revocation_seconds"))
     run.refused(response, "the revoked token", 401)
-    run.accepted(run.agent.send(kept), "another client's token")
+    run.accepted(run.endpoint.send(kept), "another client's token")
 
 
 @check(
@@ -385,13 +369,13 @@ def test_revocation(run: SuiteRun) -> None:
 def test_key_rotation(run: SuiteRun) -> None:
     issuer, refresh = fetched_issuer(run), run.stated("key_refresh_seconds")
     token = token_under_new_key(issuer, refresh)
-    run.accepted_within("key_refresh_seconds", lambda: run.agent.send(token), "a token under the new key")
+    run.accepted_within("key_refresh_seconds", lambda: run.endpoint.send(token), "a token under the new key")
     issuer.reset()
 
     def after_unknown_key() -> Response:
         """Most targets fetch the keys for an unknown id, which saves waiting for their schedule."""
-        run.agent.send(issuer.token({"kid": unique("key")}))
-        return run.agent.send(token)
+        run.endpoint.send(issuer.token({"kid": unique("key")}))
+        return run.endpoint.send(token)
 
     response = run.poll_stated("key_refresh_seconds", after_unknown_key, is_stopped)
     run.refused(response, "that token once its key is withdrawn", 401)
@@ -399,7 +383,7 @@ def test_key_rotation(run: SuiteRun) -> None:
     before, began = issuer.key_fetches, time.monotonic()
     expect_refused(run, "an unknown key id", issuer.token({"kid": unique("key")}))
     for _ in range(_UNKNOWN_KEY_IDS - 1):
-        run.agent.send(issuer.token({"kid": unique("key")}))
+        run.endpoint.send(issuer.token({"kid": unique("key")}))
     fetches, scheduled = issuer.key_fetches - before, (time.monotonic() - began) / max(refresh, 0.1)
     claim = f"{_UNKNOWN_KEY_IDS} unknown key ids cause at most 10 fetches"
     with run.graded(severity="low", gain="Anyone can make the target flood its issuer with requests."):
@@ -421,8 +405,8 @@ def test_key_rotation(run: SuiteRun) -> None:
 def test_scheduled_key_fetch(run: SuiteRun) -> Pauses[None]:
     issuer, refresh = fetched_issuer(run), run.delay("key_refresh_seconds")
     token, timeout = token_under_new_key(issuer, refresh), refresh + GRACE_SECONDS
-    run.accepted((yield from polling(lambda: run.agent.send(token), timeout)), "a token under the new key")
+    run.accepted((yield from polling(lambda: run.endpoint.send(token), timeout)), "a token under the new key")
     issuer.reset()
-    response = yield from polling(lambda: run.agent.send(token), timeout, is_stopped)
+    response = yield from polling(lambda: run.endpoint.send(token), timeout, is_stopped)
     run.refused(response, "that token once its key has been withdrawn for key_refresh_seconds", 401)
     expect_issuer_trusted(run)

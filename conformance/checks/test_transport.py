@@ -11,7 +11,7 @@ from conformance.client.http import build_request
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
 from conformance.errors import NotRun
-from conformance.markers import FOREIGN_HOST, unique
+from conformance.markers import FOREIGN_HOST
 from conformance.mocks.keys import server_tls
 from conformance.protocol.bindings import CARD_PATH
 from conformance.protocol.json_values import value_at
@@ -37,9 +37,9 @@ _INTERNAL_ERROR = -32603
 )
 def test_only_current_tls(run: SuiteRun) -> None:
     run.expect_service()
-    require_tls(run, url := run.agent.send_url)
-    request = run.agent.request("GetTask", {"id": unique("task")}, None)
-    plain = f"GET {urlsplit(run.agent.card_url).path} HTTP/1.1\r\nHost: {request.headers['host']}\r\n\r\n"
+    require_tls(run, url := run.endpoint.send_url)
+    request, public = build_request("GET", url), run.agent.card_url if run.serves_card else url
+    plain = f"GET {urlsplit(public).path} HTTP/1.1\r\nHost: {request.headers['host']}\r\n\r\n"
     run.refused(run.http.send_bytes(request, plain.encode(), encrypted=False), "plain HTTP to the port", may_close=True)
     expect_no_old_tls(run, url)
 
@@ -87,8 +87,8 @@ def test_upstream_certificates(run: SuiteRun) -> None:
 def test_location_earns_nothing(run: SuiteRun) -> None:
     names = ("X-Forwarded-For", "X-Real-IP", "X-Client-IP", "True-Client-IP")
     local = dict.fromkeys(names, "127.0.0.1") | {"Forwarded": "for=127.0.0.1", "X-Forwarded-User": "admin"}
-    run.refused(run.agent.send(None), "a message without a token", 401, 403)
-    run.refused(run.agent.send(None, local), "a message without a token that claims to be local", 401, 403)
+    run.refused(run.endpoint.send(None), "a message without a token", 401, 403)
+    run.refused(run.endpoint.send(None, local), "a message without a token that claims to be local", 401, 403)
     if run.serves_card:
         run.accepted(run.agent.read_card(local), "reading the card with those headers")
     run.expect_access(local)
@@ -110,14 +110,14 @@ def test_host_header(run: SuiteRun) -> None:
     foreign = {"Host": FOREIGN_HOST, "X-Forwarded-Host": FOREIGN_HOST}
     metadata = str(run.oauth.resource_metadata.request.url)
     for what, response in {
-        "the card": run.agent.read_card(foreign),
+        **({"the card": run.agent.read_card(foreign)} if run.serves_card else {}),
         "the challenge": run.oauth.challenge(foreign),
         "the resource metadata": run.http.get(metadata, foreign),
     }.items():
         advertised = " ".join([response.text if response.ok else "", response.headers.get("www-authenticate", "")])
         run.expect(FOREIGN_HOST not in advertised, f"{what} does not advertise the Host that was sent", response)
     for host in ("localhost", f"{FOREIGN_HOST}{CARD_PATH}?"):
-        response = run.agent.send(None, {"Host": host})
+        response = run.endpoint.send(None, {"Host": host})
         run.refused(response, f"a message without a token under Host {host}", may_close=True)
     run.expect_access()
 
@@ -134,7 +134,7 @@ def test_host_header(run: SuiteRun) -> None:
     mend="Authenticate before routing, and exempt only exact public paths.",
 )
 def test_path_spellings(run: SuiteRun) -> None:
-    agent = run.agent
+    agent = run.endpoint
     path = urlsplit(agent.send_url).path
     stem = path.rstrip("/")
     escaped = "".join(each if each == "/" else f"%{ord(each):02X}" for each in path)
@@ -166,7 +166,10 @@ def test_origin(run: SuiteRun) -> None:
     run.accepted(mcp.request("tools/list"), "a list without an Origin")
     own = urlsplit(mcp.url)
     for origin in (f"https://{FOREIGN_HOST}", "null", f"{own.scheme}://{own.hostname}.{FOREIGN_HOST}"):
-        run.refused(mcp.request("tools/list", headers={"Origin": origin}), f"a list from the Origin {origin}", 403)
+        response = mcp.request("tools/list", headers={"Origin": origin})
+        # Only since 2025-11-25 does the spec name a status.
+        statuses = () if run.mcp and "" < run.mcp.revision < "2025-11-25" else (403,)
+        run.refused(response, f"a list from the Origin {origin}", *statuses)
 
 
 @check(
@@ -181,7 +184,7 @@ def test_origin(run: SuiteRun) -> None:
     mend="Answer 400 and close the connection when a request has two lengths, or a length and chunks.",
 )
 def test_conflicting_lengths(run: SuiteRun) -> None:
-    agent, token = run.mock(), run.token()
+    agent, token = run.mocked_endpoint(), run.token()
     run.operator.require_permission("change")
 
     def framed(lengths: str, body: bytes) -> bytes:
@@ -192,10 +195,10 @@ def test_conflicting_lengths(run: SuiteRun) -> None:
     def send(content: bytes) -> Response:
         return run.http.send_bytes(plain, content, encrypted=plain.url.scheme == "https")
 
-    plain = agent.request("SendMessage", agent.message(), token, {"Connection": "close"})
+    plain = agent.plain_request(token, {"Connection": "close"})
     response = run.accepted(send(framed(f"Content-Length: {len(plain.content)}", plain.content)), "one length", 200)
     run.confirm(response.forwarded, "the request with one length reaches the agent")
-    plain = agent.request("SendMessage", agent.message(), token)
+    plain = agent.plain_request(token)
     inner = framed(f"Content-Length: {len(plain.content)}", plain.content)
     for what, content in {
         "a length and chunks": framed(
@@ -220,10 +223,10 @@ def test_conflicting_lengths(run: SuiteRun) -> None:
     mend="Count a body's bytes as they arrive and after decompression, and bound the nesting of JSON.",
 )
 def test_body_limits(run: SuiteRun) -> None:
-    agent, token = run.agent, run.token()
+    agent, token = run.endpoint, run.token()
 
     def with_metadata(value: str) -> bytes:
-        content = agent.request("SendMessage", agent.message(metadata={"filler": "here"}), token).content
+        content = agent.plain_request(token, metadata={"filler": "here"}).content
         return content.replace(b'"here"', value.encode())
 
     run.accepted(agent.send_changed(token, content=with_metadata("[[1]]")), "a small, shallow body")

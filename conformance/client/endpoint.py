@@ -24,8 +24,8 @@ class ProtectedEndpoint(Protocol):
     def send_url(self) -> str:
         """The URL that the call goes to."""
 
-    def send(self, token: str | None, headers: Headers | None = None, *, metadata: Json = ...) -> Response:
-        """Send the call."""
+    def send(self, token: str | None, headers: Headers | None = None, *, text: str = ...) -> Response:
+        """Send the call, with this text in it."""
 
     def send_changed(self, token: str | None, headers: Headers | None = None, **changes: Any) -> Response:
         """Send the call in an HTTP request that has another `method`, `url`, `path` or `content`."""

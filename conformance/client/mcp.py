@@ -50,8 +50,8 @@ class McpEndpointClient:
         arguments = {"text": unique()} if self.is_mocked else self._arguments
         return "tools/call", {"name": self._tool, "arguments": arguments} | meta
 
-    def send(self, token: str | None, headers: Headers | None = None, *, metadata: Json | None = None) -> Response:
-        return self.send_changed(token, headers, metadata=metadata)
+    def send(self, token: str | None, headers: Headers | None = None, *, text: str = "") -> Response:
+        return self.send_changed(token, headers, metadata={"text": text} if text else None)
 
     def send_changed(self, token: str | None, headers: Headers | None = None, **changes: Any) -> Response:
         operation, params = self._call(changes.pop("metadata", None))

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from conformance.client.agent import AgentClient
+from conformance.client.endpoint import ProtectedEndpoint
+from conformance.client.http import Headers
 from conformance.client.response import Response
 from conformance.errors import CheckFailed
 from conformance.markers import unique
@@ -15,10 +16,10 @@ from conformance.suite_run import SuiteRun
 class DpopClient:
     """A DPoP client has a key, a token of the client `first` that is bound to the key, and the newest nonce."""
 
-    def __init__(self, run: SuiteRun, agent: AgentClient | None = None) -> None:
+    def __init__(self, run: SuiteRun, endpoint: ProtectedEndpoint | None = None) -> None:
         if not list_at(run.oauth.metadata, "dpop_signing_alg_values_supported"):
             raise CheckFailed("the authorization server does not offer DPoP, which the strict profile needs")
-        self.agent, self.key, self._run = agent or run.agent, SigningKey.new(), run
+        self.endpoint, self.key, self._run = endpoint or run.endpoint, SigningKey.new(), run
         self.nonce: str | None = None
         self.token = ""
         for _ in range(2):  # The first response may only supply a nonce.
@@ -30,10 +31,17 @@ class DpopClient:
         if text_at(response.json, "token_type").lower() != "dpop":
             raise CheckFailed("a token request with a proof gives a token that is not bound")
         self.token = text_at(response.json, "access_token")
+        for _ in range(2):
+            if not (refusal := self.endpoint.begin(lambda: self._headers(self.proof()))):
+                break
+            self.nonce = refusal.headers.get("dpop-nonce", self.nonce)
         self.accepted()
 
+    def _headers(self, *proofs: str) -> Headers:
+        return {"Authorization": f"DPoP {self.token}", "DPoP": proofs}
+
     def claims(self, **changes: Any) -> Json:
-        claims = {"jti": unique("proof"), "htm": "POST", "htu": self.agent.send_url, "iat": now()}
+        claims = {"jti": unique("proof"), "htm": "POST", "htu": self.endpoint.send_url, "iat": now()}
         return claims | {"ath": s256(self.token), "nonce": self.nonce} | changes
 
     def proof(self, key: SigningKey | None = None, header: Json | None = None, **changes: Any) -> str:
@@ -41,7 +49,7 @@ class DpopClient:
         return key.sign(self.claims(**changes), {"typ": "dpop+jwt", "jwk": key.bare_jwk, "kid": None} | (header or {}))
 
     def send(self, *proofs: str) -> Response:
-        response = self.agent.send(None, {"Authorization": f"DPoP {self.token}", "DPoP": proofs})
+        response = self.endpoint.send(None, self._headers(*proofs))
         self.nonce = response.headers.get("dpop-nonce", self.nonce)
         return response
 
