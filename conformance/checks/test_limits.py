@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from contextlib import ExitStack
 
 from conformance.client.agent import MockAgentClient, task_in
@@ -159,15 +160,18 @@ def test_silent_agent(run: SuiteRun) -> Pauses[None]:
         agent.mock.released.wait(silence + 2 * GRACE_SECONDS)
         return {"task": task}
 
-    def call() -> Response:
+    def call() -> tuple[Response, bool]:
+        deadline = time.monotonic() + silence + GRACE_SECONDS
         with run.http.open(request, silence + GRACE_SECONDS) as stalled:
-            return stalled.read(GRACE_SECONDS)
+            return stalled.read(GRACE_SECONDS), time.monotonic() < deadline
 
     agent.mock.script = stall
     answer = in_background(call)
-    run.expect(arrived.wait(GRACE_SECONDS), "a call to the silent agent reaches it")
+    run.confirm(arrived.wait(GRACE_SECONDS), "a call to the silent agent reaches it")
     agent.mock.script = None  # Other checks call this agent during the wait.
-    run.refused((yield from result_of(answer)), "a call whose agent stays silent", is_reply=True)
+    response, is_in_time = yield from result_of(answer)
+    if run.expect(is_in_time, "a call whose agent stays silent ends at silence_seconds", response):
+        run.refused(response, "a call whose agent stays silent", is_reply=True)
 
 
 @check(
