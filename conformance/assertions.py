@@ -10,10 +10,9 @@ import httpx
 from conformance.check_definition import LEVELS, SEVERITIES, Check, Level, Severity
 from conformance.client.agent import is_accepted, state_in
 from conformance.client.response import Response
-from conformance.errors import CheckFailed, NotRun
+from conformance.errors import CheckFailed, rate_limited
 from conformance.results import Expectation
 
-_RATE_LIMITED = "the target's rate limit answered instead: raise it for the suite's clients and address"
 _NOT_PERMITTED = (401, 403)
 
 
@@ -97,7 +96,7 @@ class Assertions:
         must stop the mock's reply. The check continues after a failure.
         """
         if response.is_rate_limited and httpx.codes.TOO_MANY_REQUESTS not in statuses:
-            raise NotRun(_RATE_LIMITED)
+            raise rate_limited(response)
         if response.lacks_certificate:  # A server may end the handshake, or answer with any status. nginx's is 400.
             statuses, may_close = (), True
         problem, is_served = "", response.ok and not _is_turned_down(response, is_reply=is_reply)
@@ -118,7 +117,7 @@ class Assertions:
     def expect(self, holds: object, claim: str, response: Response | None = None, found: object = None) -> bool:
         """Assert that a claim holds, and return whether it does. `found` is reported only if it does not."""
         if holds and response and response.is_rate_limited:
-            raise NotRun(_RATE_LIMITED)
+            raise rate_limited(response)
         problem = "" if holds else f"did not hold: {claim}" + ("" if found is None else f" (found: {found})")
         self._record(Observation(claim, "holds", response, problem))
         return bool(holds)

@@ -161,7 +161,7 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
     # The report of a partial run could be mistaken for that of a complete run.
     if report is None or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or session.shouldfail:
         return
-    if report.blocking:
+    if report.blocking or report.causes:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
     report.results.sort(key=lambda result: result.check.rank)
     report.left_out = len(all_checks()) - len(report.results)
@@ -175,3 +175,5 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
     if report := config.stash.get(_REPORT, None):
         terminalreporter.write_line(" ".join([terminal.totals(report), *(each.check.id for each in report.blocking)]))
+        for cause in report.causes:
+            terminalreporter.write_line(f"{cause.problem}. {cause.fix}")

@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from conformance.assertions import Observation
 from conformance.check_definition import LEVELS, SEVERITIES, Check
-from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
-from conformance.results import CheckResult, Outcome, Report, ReportStep
+from conformance.diagnosis import OPEN, Diagnosis, stands_despite
+from conformance.errors import BindingAbsent, Blocked, CheckFailed, FeatureAbsent, NotRun, SetupError
+from conformance.results import Cause, CheckResult, Expectation, Outcome, Report, ReportStep
 from conformance.suite_run import SuiteRun
 from conformance.waiting import Pauses, take_turns
 
@@ -18,7 +20,6 @@ _EXCHANGE_CHARACTERS = 2500
 _REASON_CHARACTERS = 400
 _LATE_SECONDS = 1
 _PROBLEMS_NAMED = 3
-_CHECKS_OF_AUTHENTICATION = ("NET-03", "NET-04", "NET-05", "TOK", "AZN")
 
 
 class CheckRunner:
@@ -44,6 +45,8 @@ class CheckRunner:
         self._watched: dict[int, list[Observation]] = {}
         self._waiting, self._began = waiting, time.monotonic()
         self._ended: dict[str, CheckResult] = {}
+        self._diagnosis = Diagnosis(run)
+        self._raised: dict[str, Blocked] = {}
 
     def run_check(self, check: Check) -> CheckResult:
         """Run a check, add its result to the report, and return the result."""
@@ -57,11 +60,13 @@ class CheckRunner:
 
     def _run_to_result(self, check: Check) -> Pauses[None]:
         run, began = self._run, time.monotonic()
-        run.observations, run.http.sent = [], 0
+        run.observations, run.http.sent, run.dependencies.used = [], 0, set()
         outcome, reason = yield from self._attempt(check)
         if run.operator.interrupts.interrupted:  # An error during the clean-up has replaced the KeyboardInterrupt.
             raise KeyboardInterrupt(f"{check.id} may have left the target changed: {self._redacted_line(reason)}")
         self._look_for_late_arrivals(run.observations)
+        if cause := self._cause(check, outcome):
+            outcome, reason = "not_run", str(cause)
         outcome, reason = self._final_outcome(check, outcome, reason)
         accepted = self._redacted_line(self._accepted.get(check.id, ""))
         if accepted and outcome == "pass":
@@ -69,6 +74,7 @@ class CheckRunner:
         steps, seconds = tuple(self._step(check, each) for each in run.observations), time.monotonic() - began
         accepted = accepted if outcome == "fail" else ""
         result = CheckResult(check, outcome, reason, steps, seconds, run.http.sent, accepted)
+        result = replace(result, cause=cause.id) if cause and outcome == "not_run" else result
         if outcome not in ("fail", "error") and any(each.must_not_arrive for each in run.observations):
             self._watched[len(self._report.results)] = [each for each in run.observations if each.must_not_arrive]
         self._report.results.append(result)
@@ -81,9 +87,9 @@ class CheckRunner:
         run.budget.require_room(time.monotonic() - self._began, sum(each.requests for each in self._report.results))
         pauses = check.body(run)
         for pause in pauses if check.waits_for else ():
-            own = run.observations, run.http.sent
+            own = run.observations, run.http.sent, run.dependencies.used
             yield pause
-            run.observations, run.http.sent = own
+            run.observations, run.http.sent, run.dependencies.used = own
 
     def fail_late_arrivals(self) -> None:
         """At the end of the run, fail each check whose refused call reached a mock after the check had ended."""
@@ -99,7 +105,7 @@ class CheckRunner:
                     (*result.steps, self._step(result.check, late)),
                 )
                 reason, accepted = f"{steps[-1].problem} later", self._redacted_line(accepted)
-                failed = replace(result, outcome="fail", reason=reason, steps=steps, accepted=accepted)
+                failed = replace(result, outcome="fail", reason=reason, steps=steps, accepted=accepted, cause="")
                 self._report.results[place] = failed
 
     def _final_outcome(self, check: Check, ending: Outcome, reason: str) -> tuple[Outcome, str]:
@@ -113,17 +119,40 @@ class CheckRunner:
             named = "; ".join(problems[:_PROBLEMS_NAMED] + more)
             if ending == "error":
                 return "error", f"{self._redacted_line(reason)}; also {named}"
-            return "fail", self._root_cause(check) + named
+            return "fail", named
         if ending == "pass" and not any(each.expected == "succeeds" for each in seen):
             return "error", "the check saw no request succeed, so a dead target would pass it"
         return ending, self._redacted_line(reason)
 
-    def _root_cause(self, check: Check) -> str:
-        """Return a prefix for the reason if the target serves anonymous callers, which explains many failures."""
-        with suppress(CheckFailed, FeatureAbsent, NotRun, SetupError):
-            if check.id.startswith(_CHECKS_OF_AUTHENTICATION) and not self._run.unreadable_card and self._run.is_open:
-                return "the target serves callers that have no credential, so mend that first: "
-        return ""
+    def _cause(self, check: Check, outcome: Outcome) -> Blocked | None:
+        """Return the cause that ended the check or explains its problems, and forget the problems that it explains."""
+        run, cause = self._run, self._raised.pop(check.id, None)
+        has_problems = outcome == "fail" or any(each.problem for each in run.observations)
+        if not cause and has_problems and outcome != "error":
+            cause = self._diagnosis.explain(check, has_ended_early=outcome == "fail")
+        if run.http.sent:
+            self._diagnosis.count(cause)
+        if cause is None or (cause.id == OPEN and check.id in self._accepted):
+            return None
+        run.observations = [each for each in run.observations if not each.problem or stands_despite(cause, check, each)]
+        self._report_cause(check, cause)
+        return cause
+
+    def _report_cause(self, check: Check, cause: Blocked) -> None:
+        """Add a cause to the report, once. That of the mocks grows with each mock that cannot be reached."""
+        known = {each.id: each for each in self._report.causes}
+        problem, fix = self._redacted_line(str(cause)), self._redacted_line(cause.fix)
+        if cause.id not in known:
+            severity: Literal["critical"] | None = "critical" if cause.gain else None
+            expected: Expectation = "is refused" if cause.gain else "succeeds"
+            step = self._step(check, Observation("the request that shows it", expected, cause.response))
+            step = replace(
+                step, problem=problem, severity=severity, level="must" if severity else None, gain=cause.gain
+            )
+            known[cause.id] = Cause(cause.id, problem, fix, step if cause.response else None, severity, cause.gain)
+        elif cause.id == "mocks":
+            known[cause.id] = replace(known[cause.id], problem=max(problem, known[cause.id].problem, key=len))
+        self._report.causes = list(known.values())
 
     def _attempt(self, check: Check) -> Pauses[tuple[Outcome, str]]:
         """Call the check's function, and map the way that it ended to an outcome and a reason."""
@@ -132,8 +161,7 @@ class CheckRunner:
         if check.profile == "strict" and not self._runs_strict_checks:
             return "not_run", "it is in the strict profile: pass --profile strict"
         try:
-            if self._run.unreadable_card:
-                return "fail", self._run.unreadable_card
+            self._diagnosis.require_target()
             yield from self._call(check)
             self._run.expect_alive()
         except CheckFailed as error:
@@ -144,6 +172,8 @@ class CheckRunner:
                 self._run.observations.append(Observation("it is offered", "holds", None, str(error), level="advice"))
             return "fail" if is_required else "absent", str(error)
         except NotRun as error:
+            if isinstance(error, Blocked):
+                self._raised[check.id] = error
             return "not_run", str(error)
         except SetupError as error:
             return "error", str(error)

@@ -19,6 +19,7 @@ from conformance.client.mcp import McpEndpointClient
 from conformance.client.mcp_transport import McpTransport
 from conformance.client.oauth import OAuthClient
 from conformance.client.response import Response
+from conformance.dependencies import Dependencies
 from conformance.errors import A2aAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.files import read_text
 from conformance.markers import unique
@@ -71,7 +72,7 @@ class SuiteRun(Assertions):
     ) -> None:
         super().__init__()
         self.target, self.http, self.operator, self.secrets, self.is_strict = target, http, operator, secrets, strict
-        self._mocks, self.budget = mocks, budget
+        self._mocks, self.budget, self.dependencies = mocks, budget, Dependencies()
         self.shares_mocks = False
         """Whether other checks are waiting, so that the mocks must not be reset."""
         self._tokens: dict[Role, tuple[str, float]] = {}
@@ -81,7 +82,7 @@ class SuiteRun(Assertions):
         self.mcp = McpTransport(http, target.mcp_url) if target.mcp_url else None
         self.endpoint = self._mcp_endpoint(self.mcp) if self.mcp and not target.url else self.agent_at(target.url)
         """The agent, or the MCP endpoint of a target that has no agent. A check that fits both calls this."""
-        self.oauth = OAuthClient(target, self.endpoint, secrets)
+        self.oauth = OAuthClient(target, self.endpoint, secrets, self.dependencies)
 
     def _mcp_endpoint(self, transport: McpTransport) -> ProtectedEndpoint:
         """Return a client that calls the tool that the target file names, or else the mock's `echo`, or else none."""
@@ -138,6 +139,7 @@ class SuiteRun(Assertions):
         try:
             self.endpoint = self.agent_at(self.target.url)
             self.agent.require(wire)
+            self.dependencies.require("grpc")
             yield
             self.expect_alive()
         finally:
@@ -154,6 +156,7 @@ class SuiteRun(Assertions):
         self.require_a2a()
         if name not in self.mocks.settings.agents:
             raise NotRun(f"put the suite's agent `{name}` behind the target, and list it in `agents` under [mocks]")
+        self.dependencies.require(f"mock:{name}")
         self.agent_at(self.mocks.route(name))
         agent = self._mock_clients[name]
         if "card" not in vars(agent):  # The target may have found the mock down, and not have retried yet.
@@ -190,15 +193,6 @@ class SuiteRun(Assertions):
     def timeout(self, name: str) -> float:
         """Return how long to wait for something that the target promises within a stated time."""
         return min(getattr(self.target.stated, name) or 0.0, self.budget.check_seconds) + GRACE_SECONDS
-
-    @cached_property
-    def unreadable_card(self) -> str:
-        """Why the target's card cannot be read, if it cannot. It is cached, so a dead target costs one timeout."""
-        if self._card_in_file or not self.target.url:
-            return ""
-        response = self.poll(self.agent.read_card, self.timeout("card_refresh_seconds") if self.agent.is_mocked else 0)
-        is_a_card = response.ok and interfaces_in(response.json)
-        return "" if is_a_card else f"there is no Agent Card at {self.agent.card_url}: {response.summary}"
 
     @cached_property
     def serves_card(self) -> bool:
@@ -239,13 +233,16 @@ class SuiteRun(Assertions):
         client = self.target.clients.get(role)
         if client is None and not (role in ("first", "second") and not self.target.clients and self.is_open):
             raise NotRun(f"give [clients.{role}]")
+        self.dependencies.require(f"token:{role}")
         if role in self.http.credentials.of:
             return self.http.credentials.of[role]
         if client and client.token_env:
             return self.oauth.secret_of(role)
         token, until = self._tokens.get(role, ("", 0))
         if time.monotonic() >= until:
-            token = self.oauth.new_token(role) if client else SigningKey.new().sign({"sub": role, "exp": now() + 600})
+            # If a client that has logged in before is refused, the check may have locked it.
+            fetch = self.oauth.new_token if token else self.oauth.log_in
+            token = fetch(role) if client else SigningKey.new().sign({"sub": role, "exp": now() + 600})
             self._tokens[role] = token, time.monotonic() + _TOKEN_REUSE_SECONDS
         return token
 

@@ -36,7 +36,9 @@ class McpTransport:
         self._sessions: dict[str, Headers] = {}
 
     def build(self, body: Json | None, headers: Headers, **changes: Any) -> httpx.Request:
-        arguments: Json = {"method": "POST", "url": self.url} | ({} if "content" in changes else {"json": body}) | changes
+        arguments: Json = (
+            {"method": "POST", "url": self.url} | ({} if "content" in changes else {"json": body}) | changes
+        )
         typed = {"Content-Type": "application/json"} if body else {}
         request = build_request(headers={**mcp.ACCEPT, **typed, **headers}, **arguments)
         request.extensions[NEEDS_RESULT] = bool(body and "id" in body)

@@ -13,7 +13,8 @@ from conformance.client.credentials import read_secret
 from conformance.client.endpoint import ProtectedEndpoint
 from conformance.client.http import Headers, build_request, origin_of
 from conformance.client.response import Response
-from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
+from conformance.dependencies import Dependencies
+from conformance.errors import Blocked, CheckFailed, FeatureAbsent, NotRun, SetupError, rate_limited
 from conformance.files import read_pem
 from conformance.markers import unique
 from conformance.protocol.jose import SigningKey, now
@@ -27,6 +28,13 @@ ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 CLIENT_CREDENTIALS = {"grant_type": "client_credentials"}
 OPENID_METADATA = "/.well-known/openid-configuration"
+
+_LOGIN_FIXES = {
+    "invalid_scope": "Set the client's `scope` to one that it is registered for.",
+    "invalid_target": "Correct `parameters` under [oauth].",
+    "unauthorized_client": "Let the client use the client credentials grant, or give its token as `token_env`.",
+    "unsupported_grant_type": "The issuer has no client credentials grant, so give a token as `token_env`.",
+}
 
 
 def well_known(identifier: str, name: str) -> str:
@@ -54,7 +62,10 @@ def _is_key_or_certificate(scheme: Json) -> bool:
 class OAuthClient:
     """The OAuth client calls the target's authorization server as any of the test clients."""
 
-    def __init__(self, target: Target, endpoint: ProtectedEndpoint, secrets: KnownSecrets) -> None:
+    def __init__(
+        self, target: Target, endpoint: ProtectedEndpoint, secrets: KnownSecrets, dependencies: Dependencies
+    ) -> None:
+        self._dependencies = dependencies
         self._target, self._endpoint, self._http, self._secrets = target, endpoint, endpoint.http, secrets
         self._agent = endpoint if isinstance(endpoint, AgentClient) else None
 
@@ -205,6 +216,7 @@ class OAuthClient:
     def post_as(self, role: Role, form: Json, headers: Headers | None = None, endpoint: str = "token") -> Response:
         """Post a form with a test client's authentication."""
         client = self._login(role)
+        self._dependencies.require(f"login:{role}")
         if client.key_file:
             return self.post(self.assertion(role) | form, headers, endpoint)
         if client.method == "client_secret_post":
@@ -225,6 +237,30 @@ class OAuthClient:
         if not (token := text_at(response.json, "access_token")):
             raise CheckFailed(f"the client `{role}` gets no token: {response.summary}")
         return token
+
+    def log_in(self, role: Role) -> str:
+        """Return a client's ordinary token. A failure is a cause, and the login is not tried again."""
+        name = f"login:{role}"
+        try:
+            response = self.request_token(role)
+        except Blocked:
+            raise
+        except (CheckFailed, FeatureAbsent, NotRun) as error:
+            fix = "Set `issuer` or `token_endpoint` under [oauth]. If the target takes API keys, give `api_key_env`."
+            raise self._dependencies.block(
+                name, Blocked("login", f"no client can log in: {error}", fix, None)
+            ) from None
+        if token := text_at(response.json, "access_token"):
+            return token
+        if response.is_rate_limited:
+            raise rate_limited(response)
+        if 400 <= response.status < 404:
+            fix = _LOGIN_FIXES.get(str(response.error), "Check its id, its secret or key, and its `method`.")
+            cause = Blocked(name, f"the client `{role}` gets no token: {response.summary}", fix, response)
+        else:
+            fix = "Check that the token endpoint is running, that `ca_file` covers it, and the URLs under [oauth]."
+            cause = Blocked("login", f"{response.request.url} gives no token: {response.summary}", fix, response)
+        raise self._dependencies.block(name, cause)
 
     def revoke(self, role: Role, token: str) -> Response:
         return self.post_as(role, {"token": token}, endpoint="revocation")

@@ -26,12 +26,14 @@ class McpClient:
     def __init__(self, run: SuiteRun) -> None:
         if run.target.mcp_url is None:
             raise NotRun("if the target serves MCP, give mcp_url")
+        run.dependencies.require("mcp")
         self._run, self.url = run, run.target.mcp_url
 
     def server(self, name: ServerName = "tools") -> MockToolServer:
         mocks = self._run.target.mocks
         if mocks is None or name not in mocks.tool_servers:
             raise NotRun(f"put the suite's tool server `{name}` behind the target, and list it in `tool_servers`")
+        self._run.dependencies.require(f"mock:{name}")
         return self._run.mocks.tools[name]
 
     def name_of(self, tool: str, server: ServerName = "tools") -> str:

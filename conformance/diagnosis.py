@@ -1,0 +1,239 @@
+"""The diagnosis finds out whether a check's failure is its own, or has a cause that many checks share."""
+
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+
+from conformance.assertions import Assertions, Observation
+from conformance.check_definition import Check
+from conformance.client.credentials import ANONYMOUS, IDENTITY, STRANGER
+from conformance.client.response import Response
+from conformance.errors import Blocked, CheckFailed, FeatureAbsent, NotRun, SetupError, rate_limited
+from conformance.preflight import knock, redirected, require_target, unreachable
+from conformance.protocol.bindings import GRPC
+from conformance.protocol.json_values import text_at
+from conformance.scenarios.mcp import McpClient
+from conformance.suite_run import GRACE_SECONDS, SuiteRun
+from conformance.target import AgentName, Role, ServerName
+
+OPEN = "no-authentication"
+RECOVERY_SECONDS: float = GRACE_SECONDS
+"""A target that works again within this time has not stopped, so the check's failure stands."""
+_MOST_RATE_LIMITED_IN_A_ROW = 5
+_NEED_AUTHENTICATION = ("NET-03", "NET-05", "DSC-01", "DSC-02", "TOK", "POP", "AZN", "GRP-02", "GRP-03", "GRP-06")
+_NEED_IT_IN_PART = ("NET-04", "DLG-01", "CRD-02", "CRD-14")
+"""What these checks expect to be refused needs authentication, but their other claims do not."""
+_NOT_ABOUT_THE_AGENT = ("AZN-13",)
+_ORDINARY_ROLES: tuple[Role, ...] = ("second", "slow", "capped", "expendable", "exposed")
+
+
+class Diagnosis:
+    """A diagnosis tries the plainest request that a failed check relies on. If that works, the failure stands.
+
+    It keeps each lasting cause in the run's dependencies, so that later checks end at once.
+    """
+
+    def __init__(self, run: SuiteRun) -> None:
+        self._run, self._block = run, run.dependencies.block
+        self._has_begun = False
+        self._rate_limited_in_a_row = 0
+        self._lost_mocks: dict[str, str] = {}
+
+    def require_target(self) -> None:
+        """Raise Blocked if no check can run."""
+        if not self._has_begun:
+            self._has_begun = True
+            try:
+                require_target(self._run)
+            except Blocked as cause:
+                self._block("target", cause)
+        self._run.dependencies.require("target")
+
+    def count(self, cause: Blocked | None) -> None:
+        """Note the cause of a check that sent requests. A target that keeps answering 429 is left alone."""
+        is_limited = cause is not None and cause.id == "rate-limit"
+        self._rate_limited_in_a_row = self._rate_limited_in_a_row + 1 if is_limited else 0
+        if cause and self._rate_limited_in_a_row >= _MOST_RATE_LIMITED_IN_A_ROW:
+            self._block("target", cause)
+
+    def explain(self, check: Check, *, has_ended_early: bool) -> Blocked | None:
+        """Return the cause of a check's problems, or None if they are its own."""
+        run = self._run
+        seen, sent, used = run.observations, run.http.sent, frozenset(run.dependencies.used)
+        responses = [each.response for each in seen if each.problem and each.response]
+        # A check that has provoked a 429 is about limits, and whom else they hit is its finding.
+        is_about_limits = any(each.expected == "is refused" and _is_limited(each) for each in seen)
+        if not is_about_limits and (limited := next((each for each in responses if each.is_rate_limited), None)):
+            return rate_limited(limited)
+        run.observations, run.http.sent = [], 0
+        try:
+            with suppress(CheckFailed, FeatureAbsent, SetupError):
+                if has_ended_early or any(not 0 < each.status < 500 for each in responses):
+                    self._require_answers(check)
+                    self._require_logins(used)
+                    self._require_messages(used)
+                self._require_mocks(used)
+                self._require_authentication(check, used)
+        except Blocked as cause:
+            return cause
+        except NotRun:
+            pass
+        finally:
+            run.observations, run.http.sent = seen, sent
+        return None
+
+    def _require_answers(self, check: Check) -> None:
+        def answers(response: Response) -> bool:
+            # A gateway rightly answers 503 for a mock whose card a check has spoilt.
+            return bool(response.status) and (self._run.endpoint.is_mocked or response.status not in (502, 503, 504))
+
+        if not answers(response := self._run.poll(lambda: knock(self._run), RECOVERY_SECONDS, answers)):
+            fix = f"Read its log, and start it again. If --only {check.id} stops it again, that check crashes it."
+            problem = f"the target stopped answering before {check.id} ended: {response.summary}"
+            raise self._block("target", Blocked("stopped", problem, fix, response))
+
+    def _require_logins(self, used: frozenset[str]) -> None:
+        for role, client in self._run.target.clients.items():
+            # An actor may have no grant but token exchange.
+            if client.logs_in and f"login:{role}" in used and "actor" not in role:
+                self._run.oauth.log_in(role)
+
+    def _require_messages(self, used: frozenset[str]) -> None:
+        run = self._run
+        if "token:first" in used:
+            with suppress(FeatureAbsent):  # The agent may speak only gRPC.
+                if cause := self._refusal("first", "message"):
+                    raise self._block("token:first", cause)
+        if "grpc" in used:
+            with run.over(GRPC):
+                if cause := self._refusal("first", "message:grpc"):
+                    raise self._block("grpc", cause)
+        if "mcp" in used and run.target.url:
+            response, _ = McpClient(run).listing()
+            if response.is_rate_limited:
+                raise rate_limited(response)
+            if problem := _problem(response, f"listing the tools at {run.target.mcp_url}"):
+                elsewhere = unreachable(response) or redirected(response)
+                fix = elsewhere.fix if elsewhere else "Check `mcp_url`, and permit the client `first` to use it."
+                raise self._block("mcp", Blocked("message:mcp", problem, fix, response))
+        for role in (each for each in _ORDINARY_ROLES if f"token:{each}" in used):
+            cause = self._refusal(role, f"login:{role}")
+            status = cause.response.status if cause and cause.response else 0
+            # A check may have left one of the others tainted, or at its cap.
+            if cause and (status == 401 or (status == 403 and role == "second")):
+                raise self._block(f"token:{role}", cause)
+
+    def _refusal(self, role: Role, cause_id: str) -> Blocked | None:
+        """Send an ordinary message, and return the cause if it does not succeed."""
+        run = self._run
+        what = f"message over {run.agent.wire}" if run.target.url else "MCP request"
+        response = run.poll(
+            lambda: run.endpoint.send(run.token(role)), RECOVERY_SECONDS, lambda got: 0 < got.status < 500
+        )
+        if response.is_rate_limited:
+            return rate_limited(response)
+        if not (problem := _problem(response, f"an ordinary {what} from the client `{role}`")):
+            return None
+        if elsewhere := unreachable(response) or redirected(response):
+            return Blocked(cause_id, problem, elsewhere.fix, response)
+        fix = {
+            401: f"Check the credential under [clients.{role}]: its value, its `header`, its expiry and its audience.",
+            403: f"Permit the client `{role}` to send messages to this agent, and give it any `scope` that it needs.",
+            404: "Check that the URL in the card is served, and that the client may see this agent.",
+        }.get(response.status, "Read the target's log, and check that the agent takes the target file's `message`.")
+        return Blocked(cause_id, problem, fix, response)
+
+    def _require_mocks(self, used: frozenset[str]) -> None:
+        """Raise Blocked for a mock that no call has reached in this run, and that a plain call does not reach."""
+        run = self._run
+        if not (settings := run.target.mocks):
+            return
+
+        def require(name: str, folder: str, attempt: Callable[[], tuple[str, Response]]) -> None:
+            if f"mock:{name}" not in used or any(each.path.startswith(folder) for each in run.mocks.calls):
+                return
+            problem, response = attempt()
+            if response.is_rate_limited:
+                raise rate_limited(response)
+            if problem:
+                self._lost_mocks[name] = problem
+                names, first = (
+                    ", ".join(f"`{each}`" for each in self._lost_mocks),
+                    next(iter(self._lost_mocks.values())),
+                )
+                fix = (
+                    "Register each with the target as `conformance serve` prints it, and permit the client `first` to "
+                    "call it. Check `host`, `route` and `tool_name` under [mocks], or take it off the list there."
+                )
+                problem = f"calls through the target do not reach the suite's {names}: {first}"
+                raise self._block(f"mock:{name}", Blocked("mocks", problem, fix, response))
+
+        for agent in settings.agents:
+            require(agent, f"/agents/{agent}/", lambda: self._call_mock_agent(agent))  # noqa: B023
+        for server in settings.tool_servers:
+            require(server, f"/tools/{server}", lambda: self._list_mock_tools(server))  # noqa: B023
+
+    def _call_mock_agent(self, name: AgentName) -> tuple[str, Response]:
+        agent = self._run.agent_at(self._run.mocks.route(name))
+        problem = _problem(response := agent.read_card(), f"reading {agent.card_url}")
+        if problem or name == "bound":  # That agent takes no ordinary token.
+            return problem, response
+        return _problem(response := agent.send(self._run.token()), "an ordinary message"), response
+
+    def _list_mock_tools(self, name: ServerName) -> tuple[str, Response]:
+        mcp = McpClient(self._run)
+        response, tools = mcp.listing()
+        names = [mcp.name_of(each["name"], name) for each in mcp.server(name).definitions]
+        is_listed = any(text_at(tool, "name") in names for tool in tools)
+        return _problem(response, "listing the tools") or (
+            "" if is_listed else f"no tool is named {names[0]}"
+        ), response
+
+    def _require_authentication(self, check: Check, used: frozenset[str]) -> None:
+        run, subject = self._run, _subject(check)
+        if not subject.startswith(_NEED_AUTHENTICATION + _NEED_IT_IN_PART) or subject in _NOT_ABOUT_THE_AGENT:
+            return
+        with run.over(GRPC) if "grpc" in used else nullcontext():
+            if _problem(response := run.endpoint.send(None, {IDENTITY: ANONYMOUS}), "it"):
+                return
+            is_shared = run.http.credentials.are_shared
+            is_shared = is_shared and bool(_problem(run.endpoint.send(None, {IDENTITY: STRANGER}), "it"))
+        if is_shared and not run.target.clients:
+            fix = "Move it to [clients.first], so that the suite can send requests without it."
+            problem = "the target file's `certificate` or secret header admits a caller, and every request has it"
+            raise Blocked("shared-credential", problem, fix, response)
+        lacking = "only the certificate or the headers that all clients share" if is_shared else "no credential"
+        problem = f"the target serves callers that have {lacking}"
+        fix = "Require each caller's own credential on every route but the public card, and then run the suite again."
+        who = "holds what the clients share" if is_shared else "can reach the target"
+        raise Blocked(OPEN, problem, fix, response, f"Anyone who {who} can use it, and nobody knows who did.")
+
+
+def stands_despite(cause: Blocked, check: Check, seen: Observation) -> bool:
+    """Whether an observation's problem is a finding of its own, although the check has met this cause."""
+    if seen.is_harmless:
+        return False
+    if cause.id in (OPEN, "shared-credential"):
+        return seen.expected == "holds" and _subject(check) in _NEED_IT_IN_PART
+    if seen.expected == "is refused":
+        return True
+    is_answered = seen.response is not None and 0 < seen.response.status < 500 and not seen.response.is_rate_limited
+    return cause.id != "mocks" and (is_answered or (seen.response is None and cause.id.startswith("login")))
+
+
+def _subject(check: Check) -> str:
+    """Return the check's id, or the id of the check that it repeats over gRPC."""
+    repeated, is_repeat, _ = check.title.partition(" over gRPC: ")
+    return repeated if is_repeat else check.id
+
+
+def _is_limited(seen: Observation) -> bool:
+    return seen.response is not None and seen.response.is_rate_limited
+
+
+def _problem(response: Response, what: str) -> str:
+    """Return what is wrong with a request that must succeed, or an empty string."""
+    try:
+        Assertions().accepted(response, what)
+    except CheckFailed as failure:
+        return str(failure)
+    return ""
