@@ -6,6 +6,8 @@ import pytest
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 
+from a2a_gateway.demo.agents import serving
+from conformance.errors import SetupError
 from tests.harness.agents import SdkAgent, plain_card
 from tests.harness.conformance import checked
 
@@ -75,3 +77,63 @@ def test_a_card_from_a_file_stands_in_for_one_that_is_not_served(folder):
         text, chosen = f'url = "{agent.url}"{CLIENTS}', "NET-03 NET-04 CRD-01 CRD-02 PRO-11"
         report = checked(folder, text, chosen, card=str(folder / "card.json"))
     assert (report.having("pass"), report.having("absent")) == (["NET-03", "NET-04", "PRO-11"], ["CRD-01", "CRD-02"])
+
+
+def test_a_card_at_another_origin_is_read_without_the_key_or_the_fixed_headers(folder):
+    seen = []
+
+    async def registry(scope, receive, send):
+        seen.append(Headers(scope=scope))
+        await JSONResponse(plain_card(agent.url), 401 if "private" in scope["path"] else 200)(scope, receive, send)
+
+    with guarded(has_key, serves_card=False) as agent, serving(lambda _: registry) as url:
+        text = f'url = "{agent.url}"\nheaders.X-Door.file = "door"{CLIENTS}'
+        assert checked(folder, text, "PRO-11", card=f"{url}card").having("pass") == ["PRO-11"]
+        assert [each.id for each in checked(folder, text, "PRO-11", card=f"{url}private").causes] == ["card"]
+    assert {name for each in seen for name in each} == {"host", "user-agent", "accept-encoding"}
+
+
+def test_a_card_cannot_lead_the_key_to_the_issuer(folder, webhook):
+    with serving(lambda _: JSONResponse(plain_card(webhook.url))) as url:
+        (result,) = checked(folder, f'url = "{url}"\noauth.issuer = "{webhook.url}"{CLIENTS}', "PRO-11").results
+    assert (result.outcome, "sent only to the target itself" in result.reason, webhook.posts) == ("not_run", True, [])
+
+
+def test_a_key_among_the_fixed_headers_is_not_mistaken_for_no_authentication(folder):
+    with guarded(has_key) as agent:
+        report = checked(folder, f'url = "{agent.url}"\nheaders.X-Key.file = "first"', "NET-03 TOK-01 PRO-11")
+    assert (report.having("pass"), report.having("fail")) == (["PRO-11"], [])
+    assert [(each.id, each.severity) for each in report.causes] == [("shared-credential", None)]
+
+
+@pytest.mark.parametrize("is_in_card", [True, False])
+def test_a_token_endpoint_without_metadata_is_found_in_the_card_or_the_target_file(folder, is_in_card):
+    with guarded(lambda headers: headers.get("authorization") == f"Bearer {KEY}") as agent:
+        with serving(lambda _: JSONResponse({"access_token": KEY})) as url:
+            scheme = {"oauth2SecurityScheme": {"flows": {"clientCredentials": {"tokenUrl": url}}}}
+            (folder / "card.json").write_text(json.dumps(plain_card(agent.url, securitySchemes={"o": scheme})))
+            where = f'card = "card.json"\norigins = ["{url}"]' if is_in_card else f'oauth.token_endpoint = "{url}"'
+            text = f'url = "{agent.url}"\nclients.first = {{ id = "a", secret_file = "door" }}\n'
+            assert checked(folder, text + where, "PRO-11").having("pass") == ["PRO-11"]
+        assert [each.id for each in checked(folder, text, "PRO-11").causes] == ["login"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('headers.Authorization.file = "first"', "is a client's credential"),
+        (f'headers.x-key.file = "door"{CLIENTS}', "is a client's credential"),
+        ('headers.Host = "other"', "not the name of a header that can be set"),
+        ('headers.X-A = "a\\r\\nX-B: b"', "one line of ASCII"),
+        ('headers.X-A.env = "CONFORMANCE_UNSET"', "its variable must hold one line"),
+        (f'clients.first = {{ api_key_file = "first", header = "X-Key: {KEY}" }}', "and no key"),
+        ('clients.first.api_key_file = "short"', "cannot be kept out of a report"),
+        ('clients.first.certificate = "first"', "not a certificate and its unencrypted key"),
+        ('card = "first"', "is not an Agent Card"),
+    ],
+)
+def test_a_mistake_is_named_without_the_secret(folder, text, message):
+    (folder / "short").write_text("abc")
+    with pytest.raises(SetupError, match=message) as refusal:
+        checked(folder, f'url = "https://target.invalid"\n{text}', "PRO-11")
+    assert KEY not in str(refusal.value)
