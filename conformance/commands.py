@@ -15,6 +15,7 @@ import typer
 
 from conformance.budget import SLOW_CHECK_SECONDS, Budget
 from conformance.catalog import all_checks
+from conformance.check_definition import Severity
 from conformance.conftest import BAD_CONFIGURATION
 from conformance.errors import SetupError
 from conformance.interrupts import InterruptHandler
@@ -67,6 +68,7 @@ def run(
     only: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")] = None,
     skip: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Ids or areas to report as not run.")] = None,
     accept: Annotated[Path | None, _file("Failures that do not fail the run: an id and a reason a line.")] = None,
+    fail_on: Annotated[Severity, typer.Option(help="The least severity that fails the run.")] = "low",
     html: Annotated[Path | None, _file("Write a page for an auditor.")] = None,
     junit: Annotated[Path | None, _file("Write JUnit XML.")] = None,
     program: Annotated[
@@ -98,7 +100,7 @@ def run(
     given |= {"keep": keep, "only": ",".join(only or []), "report-html": html, "report-junit": junit}
     given |= {"skip": ",".join(skip or []), "card": card, "replicas": replicas, "postgres-url": postgres_url}
     given |= {"check-seconds": check_seconds, "check-requests": check_requests}
-    given |= {"run-seconds": run_seconds, "run-requests": run_requests}
+    given |= {"fail-on": fail_on, "run-seconds": run_seconds, "run-requests": run_requests}
     arguments = [f"--{name}={value}" for name, value in given.items() if value] + ["--self"] * own
     arguments += ["--default-limits"] * default_limits + ["--slow"] * slow
     # The user's own pytest setup must not change which checks run.
@@ -116,13 +118,14 @@ def run(
 
 @command.command("list")
 def list_checks(json: Json = False) -> None:
-    """Show the checks, and what each needs."""
+    """Show the checks, with the severity and level of each, and what it needs."""
     if json:
         print(json_module.dumps({"checks": [each.as_json() for each in all_checks()]}, indent=2))
         return
-    print(f"{'ID':8}{'PROFILE':10}{'NEEDS':26}BEHAVIOUR")
+    print(f"{'ID':8}{'SEVERITY':10}{'LEVEL':8}{'PROFILE':10}{'NEEDS':26}BEHAVIOUR")
     for each in all_checks():
-        print(f"{each.id:8}{each.profile:10}{','.join(each.needs) or '-':26}{each.title}")
+        needs = ",".join(each.needs) or "-"
+        print(f"{each.id:8}{each.severity:10}{each.level:8}{each.profile:10}{needs:26}{each.title}")
 
 
 @command.command()

@@ -14,7 +14,7 @@ import pytest
 
 from conformance.budget import SLOW_CHECK_SECONDS, Budget
 from conformance.catalog import all_checks
-from conformance.check_definition import Check
+from conformance.check_definition import SEVERITIES, Check
 from conformance.errors import SetupError
 from conformance.files import read_accepted
 from conformance.interrupts import InterruptHandler
@@ -45,6 +45,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     option("--only", action="append", default=[], metavar="IDS", help="Ids or areas, such as TOK-02,CRD.")
     option("--skip", action="append", default=[], metavar="IDS", help="Ids or areas to report as not run.")
     option("--accept", type=Path, metavar="FILE", help="Failures that do not fail the run.")
+    option("--fail-on", choices=SEVERITIES, default="low", help="The least severity that fails the run.")
     option("--program", type=shlex.split, metavar="COMMAND", help="With --self: the gateway's command.")
     option("--keep", type=Path, metavar="FOLDER", help="With --self: leave its files in this new folder.")
     option("--replicas", type=int, metavar="COUNT", help="With --self: run this many replicas behind nginx.")
@@ -150,7 +151,16 @@ def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
         if progress:
             progress.announce(run.budget.describe([report.stated.get(each.waits_for, 0) for each in waiting]))
         show = progress.show if progress else lambda _: None
-        runner = CheckRunner(run, report, accepted, show, runs_strict_checks=runs_all, waiting=waiting, skipped=skipped)
+        runner = CheckRunner(
+            run,
+            report,
+            accepted,
+            show,
+            runs_strict_checks=runs_all,
+            waiting=waiting,
+            skipped=skipped,
+            fail_on=option.fail_on,
+        )
         yield runner
         runner.fail_late_arrivals()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from conformance.assertions import Observation
-from conformance.check_definition import LEVELS, SEVERITIES, Check
+from conformance.check_definition import LEVELS, SEVERITIES, Check, Severity
 from conformance.diagnosis import OPEN, Diagnosis, stands_despite
 from conformance.errors import BindingAbsent, Blocked, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.results import Cause, CheckResult, Expectation, Outcome, Report, ReportStep
@@ -27,6 +27,7 @@ class CheckRunner:
 
     `accepted` maps the id of each accepted failure to the reason for accepting it. `waiting` has the selected
     checks that wait, which all run when the first of them is asked for. `skipped` has the ids of those not to run.
+    A failure that is less severe than `fail_on` is accepted too.
     """
 
     def __init__(
@@ -39,9 +40,10 @@ class CheckRunner:
         runs_strict_checks: bool,
         waiting: Sequence[Check] = (),
         skipped: Collection[str] = (),
+        fail_on: Severity = "low",
     ) -> None:
         self._run, self._report, self._accepted, self._on_result = run, report, accepted, on_result
-        self._runs_strict_checks, self._skipped = runs_strict_checks, skipped
+        self._runs_strict_checks, self._skipped, self._fail_on = runs_strict_checks, skipped, fail_on
         self._watched: dict[int, list[Observation]] = {}
         self._waiting, self._began = waiting, time.monotonic()
         self._ended: dict[str, CheckResult] = {}
@@ -75,11 +77,20 @@ class CheckRunner:
         accepted = accepted if outcome == "fail" else ""
         result = CheckResult(check, outcome, reason, steps, seconds, run.http.sent, accepted)
         result = replace(result, cause=cause.id) if cause and outcome == "not_run" else result
-        if outcome not in ("fail", "error") and any(each.must_not_arrive for each in run.observations):
-            self._watched[len(self._report.results)] = [each for each in run.observations if each.must_not_arrive]
+        if outcome == "fail" and not accepted and self._is_below_threshold(result):
+            result = replace(result, accepted=f"it is less severe than --fail-on {self._fail_on}")
+        refusals = [each for each in run.observations if each.must_not_arrive and each.is_harmless]
+        if refusals and outcome != "error":  # A late arrival also makes a failure worse.
+            self._watched[len(self._report.results)] = refusals
         self._report.results.append(result)
         self._on_result(result)
         self._ended[check.id] = result
+
+    def _is_below_threshold(self, result: CheckResult) -> bool:
+        """Whether a failure may leave the exit code at 0. One that kept the check from its end could hide any fault."""
+        valid = [step for step in result.steps if step.expected == "succeeds"]
+        has_finished = bool(valid) and not any(step.problem for step in valid)
+        return has_finished and SEVERITIES.index(result.severity) > SEVERITIES.index(self._fail_on)
 
     def _call(self, check: Check) -> Pauses[None]:
         """Call the check's function. Other checks run in its pauses, so its observations and count are put back."""
@@ -96,7 +107,7 @@ class CheckRunner:
         time.sleep(_LATE_SECONDS if self._watched else 0)
         for place, refusals in self._watched.items():
             self._look_for_late_arrivals(refusals)
-            if late := next((each for each in refusals if each.problem), None):
+            if late := next((each for each in refusals if each.problem and not each.is_harmless), None):
                 result = self._report.results[place]
                 with suppress(ValueError):
                     self._report.no_longer_failing.remove(result.check.id)
@@ -112,7 +123,7 @@ class CheckRunner:
         """Return the final outcome and reason. An observed problem counts even if the check could not finish."""
         seen = self._run.observations
         if ending == "fail" and all(each.problem != reason for each in seen):
-            seen.append(Observation("the check can go on", "holds", None, reason, is_harmless=True))
+            seen.append(Observation("a step that the check depends on", "succeeds", None, reason, is_harmless=True))
         found = [each.problem for each in sorted(seen, key=lambda each: _rank(check, each)) if each.problem]
         if problems := [self._redacted_line(each) for each in dict.fromkeys(found)]:
             more = [f"and {len(problems) - _PROBLEMS_NAMED} more"] if problems[_PROBLEMS_NAMED:] else []

@@ -9,10 +9,10 @@ from conformance.suite_run import SuiteRun
 
 def permitted(run: SuiteRun, tool: str, arguments: Json) -> McpClient:
     """Return an MCP client, once a call with these arguments has reached the server unchanged."""
-    mcp, what = McpClient(run), f"`{tool}` with {arguments}"
-    response = run.accepted_within("tool_refresh_seconds", lambda: mcp.call(tool, arguments, "ruled"), what)
+    mcp = McpClient(run)
+    response = mcp.working_call(tool, arguments, "ruled")
     received = [value_at(each.json, "params", "arguments") for each in response.forwarded]
-    run.expect(received == [arguments], "the server receives those very arguments", response)
+    run.confirm(received == [arguments], "the server receives those very arguments", response)
     return mcp
 
 

@@ -6,12 +6,13 @@ from urllib.parse import quote
 
 from conformance.client.oauth import EXCHANGE, basic
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import A2aAbsent, FeatureAbsent, SetupError
+from conformance.errors import A2aAbsent, CheckFailed, FeatureAbsent, SetupError
 from conformance.markers import unique
 from conformance.protocol import tlog
 from conformance.protocol.bindings import rpc_request
 from conformance.protocol.json_values import Json, list_at, parse_json
 from conformance.scenarios.audit import decision_id, field_of, read_lines, records_of
+from conformance.scenarios.conventions import has_own_conventions, require_named
 from conformance.scenarios.delegation import delegated_token, token_received
 from conformance.scenarios.streams import open_stream
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
@@ -24,6 +25,16 @@ def log_keys(run: SuiteRun) -> list[Json]:
         return [tlog.jwk_of(run.target.audit.key)]
     except ValueError:
         raise SetupError("key under [audit] is not a signed note's NAME+ID+KEY") from None
+
+
+def verified(run: SuiteRun, note: str, keys: list[Json]) -> tlog.Checkpoint:
+    """Return a checkpoint that one of the keys has signed. Only this gateway is known to publish its log's key."""
+    try:
+        return tlog.verify_checkpoint(note, keys)
+    except CheckFailed as error:
+        if not has_own_conventions(run.agent):
+            require_named(run.target.audit, "key", "no published key has signed the checkpoint")
+        run.fail(str(error))
 
 
 @check(
@@ -125,7 +136,7 @@ def test_inclusion(run: SuiteRun) -> None:
     run.operator.require("prove")
     wanted = decision_id(run, run.accepted(run.endpoint.send(run.token()), "a call"))
     record, index, path, note = tlog.read_proof(run.operator("prove", id=wanted))
-    checkpoint = tlog.verify_checkpoint(note, log_keys(run))
+    checkpoint = verified(run, note, log_keys(run))
     run.expect(wanted.encode() in record, "the proof carries that call's record")
     root = tlog.root_by_path(record, index, checkpoint.size, path)
     run.expect(root == checkpoint.root, "it leads to the signed root")
@@ -145,12 +156,12 @@ def test_inclusion(run: SuiteRun) -> None:
 def test_consistency(run: SuiteRun) -> None:
     run.operator.require("checkpoint", "audit")
     keys = log_keys(run)
-    earlier = tlog.verify_checkpoint(run.operator("checkpoint"), keys)
+    earlier = verified(run, run.operator("checkpoint"), keys)
     wanted = decision_id(run, run.accepted(run.endpoint.send(run.token()), "a call between two checkpoints"))
     # A log may sign at intervals, so the next checkpoint need not cover the call yet.
     place = next((number for number, line in enumerate(read_lines(run, [wanted])) if wanted in line), 0)
     later = run.poll(
-        lambda: tlog.verify_checkpoint(run.operator("checkpoint"), keys), GRACE_SECONDS, lambda got: got.size > place
+        lambda: verified(run, run.operator("checkpoint"), keys), GRACE_SECONDS, lambda got: got.size > place
     )
     records = [line.encode(errors="surrogateescape") for line in read_lines(run)]
     run.expect(later.origin == earlier.origin, "both are of one log")

@@ -35,7 +35,7 @@ _TRIES = 3
 def working_client(run: SuiteRun) -> McpClient:
     """Return an MCP client, once a tool call through the target has succeeded."""
     mcp = McpClient(run)
-    response = run.accepted_within("tool_refresh_seconds", lambda: mcp.call("echo"), "a call of `echo`")
+    response = mcp.working_call("echo")
     run.confirm(response.forwarded, "that call reaches the server")
     return mcp
 

@@ -17,12 +17,16 @@ _METHOD_NOT_FOUND = -32601
 def prompting_client(run: SuiteRun) -> McpClient:
     """Return an MCP client, once it has got a prompt through the target. Raises FeatureAbsent."""
     mcp = McpClient(run)
-    run.accepted_within("tool_refresh_seconds", lambda: mcp.call("echo"), "a call of `echo`")
+    mcp.working_call("echo")
     offered = mcp.request("server/discover")
     is_undeclared = offered.ok and "prompts" not in object_at(offered.result, "capabilities")
     if is_undeclared or value_at(mcp.request("prompts/list").error, "code") == _METHOD_NOT_FOUND:
         raise FeatureAbsent("the target serves no prompts")
-    response = run.accepted_within("tool_refresh_seconds", lambda: get(mcp, "greet"), "getting the prompt `greet`")
+    response = run.poll(lambda: get(mcp, "greet"), run.timeout("tool_refresh_seconds"))
+    listed = [] if response.ok else names_in(mcp.request("prompts/list"))
+    if mcp.name_of("greet") not in listed and any(name.endswith("greet") for name in listed):
+        raise FeatureAbsent("the target does not name prompts as it names tools")
+    run.accepted(response, "getting the prompt `greet`")
     run.confirm(response.forwarded, "that request reaches the server")
     return mcp
 
@@ -113,7 +117,7 @@ def test_pinned_prompts(run: SuiteRun) -> None:
 )
 def test_instructions(run: SuiteRun) -> None:
     mcp, marker = McpClient(run), unique()
-    run.accepted_within("tool_refresh_seconds", lambda: mcp.call("echo"), "a call of `echo`")
+    mcp.working_call("echo")
     approved = (server := mcp.server().prompts).instructions
 
     def discover() -> Response:

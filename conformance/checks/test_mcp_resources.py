@@ -19,7 +19,7 @@ _METHOD_NOT_FOUND = -32601
 def reading_client(run: SuiteRun) -> McpClient:
     """Return an MCP client, once it has read a resource through the target. Raises FeatureAbsent."""
     mcp = McpClient(run)
-    run.accepted_within("tool_refresh_seconds", lambda: mcp.call("echo"), "a call of `echo`")
+    mcp.working_call("echo")
     offered = mcp.request("server/discover")
     is_undeclared = offered.ok and "resources" not in object_at(offered.result, "capabilities")
     if is_undeclared or value_at(mcp.request("resources/list").error, "code") == _METHOD_NOT_FOUND:

@@ -14,6 +14,7 @@ from conformance.errors import CheckFailed, NotRun
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.protocol.jose import s256, without_none
 from conformance.protocol.json_values import Json, text_at
+from conformance.scenarios.conventions import listed_scopes, require_scopes
 from conformance.suite_run import SuiteRun
 
 _MOST_STEPS = 12
@@ -94,6 +95,8 @@ class CodeFlow:
     def parameters(self, **changes: str | None) -> Json:
         """Return the parameters of a valid authorization request, with these changes. None removes a parameter."""
         scopes = self._run.target.oauth
+        if "scope" not in scopes.parameters and listed_scopes(self._run):
+            require_scopes(self._run)
         app = {"client_id": self.settings.app, "redirect_uri": self.settings.redirect_uri, "state": unique("state")}
         challenge = {"code_challenge": s256(self.verifier), "code_challenge_method": "S256"}
         scope = f"{scopes.read_scope} {scopes.write_scope}"

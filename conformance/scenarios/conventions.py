@@ -1,5 +1,6 @@
 """These functions keep a check from holding another product to a convention that no standard sets."""
 
+from conformance.client.agent import AgentClient
 from conformance.client.response import Response
 from conformance.errors import FeatureAbsent, NotRun
 from conformance.protocol.json_values import list_at, text_at
@@ -9,9 +10,14 @@ from conformance.target import TomlTable
 OWN_EXTENSION = "urn:a2a-gateway:origin:v1"
 
 
+def has_own_conventions(agent: AgentClient) -> bool:
+    """Whether the agent's card declares this gateway's extension."""
+    return any(text_at(each, "uri") == OWN_EXTENSION for each in list_at(agent.card, "capabilities", "extensions"))
+
+
 def require_own_conventions(run: SuiteRun, convention: str) -> None:
-    """Raise FeatureAbsent unless the target's card declares this gateway's extension."""
-    if all(text_at(each, "uri") != OWN_EXTENSION for each in list_at(run.mock().card, "capabilities", "extensions")):
+    """Raise FeatureAbsent unless the target follows this gateway's conventions, of which this is one."""
+    if not has_own_conventions(run.mock()):
         raise FeatureAbsent(f"the target does not declare that, like a2a-gateway, it {convention}")
 
 
@@ -21,13 +27,18 @@ def require_named(table: TomlTable, key: str, missing: str) -> None:
         raise NotRun(f"{missing}: if the target has another name for it, give that as `{key}` in the target file")
 
 
+def listed_scopes(run: SuiteRun) -> list[str]:
+    """Return the scopes in the metadata of the issuer and of the resource."""
+    documents = run.oauth.metadata, run.oauth.resource_metadata.json
+    return [str(scope) for each in documents for scope in list_at(each, "scopes_supported")]
+
+
 def require_scopes(run: SuiteRun) -> None:
-    """Raise NotRun unless the target file names the scopes to read and to write, or the issuer lists the defaults."""
+    """Raise NotRun unless the target file names the scopes to read and to write, or the target lists the defaults."""
     scopes = run.target.oauth
-    run.oauth.client("first")
     for key in ("read_scope", "write_scope"):
-        if (name := getattr(scopes, key)) not in list_at(run.oauth.metadata, "scopes_supported"):
-            require_named(scopes, key, f"the issuer lists no scope `{name}`")
+        if (name := getattr(scopes, key)) not in listed_scopes(run):
+            require_named(scopes, key, f"the target lists no scope `{name}`")
 
 
 def expect_server_named(run: SuiteRun, is_named: bool, claim: str, response: Response) -> None:

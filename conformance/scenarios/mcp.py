@@ -72,6 +72,15 @@ class McpClient:
     def call(self, tool: str, arguments: Json | None = None, server: ServerName = "tools", **more: Any) -> Response:
         return self.request("tools/call", name=self.name_of(tool, server), arguments=arguments or {}, **more)
 
+    def working_call(self, tool: str, arguments: Json | None = None, server: ServerName = "tools") -> Response:
+        """Expect a call to succeed. Raise NotRun if the target offers that tool under another name."""
+        run, name = self._run, self.name_of(tool, server)
+        response = run.poll(lambda: self.call(tool, arguments, server), run.timeout("tool_refresh_seconds"))
+        listed = [] if response.ok else [text_at(each, "name") for each in self.listing()[1]]
+        if name not in listed and (other := next((each for each in listed if each.endswith(tool)), None)):
+            raise NotRun(f"the target lists `{other}`, and not `{name}`: set tool_name under [mocks]")
+        return run.accepted(response, f"`{tool}` with {arguments}" if arguments else f"a call of `{tool}`")
+
     def listing(self, role: Role = "first") -> tuple[Response, list[Json]]:
         """Return the response with the first page, and the tools of all pages."""
         first = page = self.request("tools/list", role)

@@ -30,7 +30,7 @@ def test_list_shows_each_check_once():
     listed = cli("conformance", "list", "--json").json["checks"]
     assert [each["id"] for each in listed] == [check.id for check in all_checks()]
     assert sum(not each["id"].startswith("PRO") for each in listed) == 175
-    assert re.search(r"POP-05 +strict +clients,operator +A proof works once", cli("conformance", "list").out)
+    assert re.search(r"POP-05 +medium +advice +strict +clients,operator +A proof", cli("conformance", "list").out)
 
 
 def test_init_writes_a_file_that_explains_every_key_and_never_overwrites(tmp_path):
