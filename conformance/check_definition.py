@@ -64,6 +64,9 @@ class Check:
     """The level of a refusal that has the wrong status."""
     waits_for: str = ""
     """The stated time that the check waits out, if any. Its function is then a generator of pauses."""
+    shared_id: str = ""
+    shared_title: str = ""
+    """The checks that test one behaviour on different bindings share these, and their failures are one finding."""
 
     @property
     def area(self) -> str:

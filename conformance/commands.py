@@ -1,4 +1,4 @@
-"""These are the commands `conformance run`, `list`, `init` and `serve`."""
+"""These are the commands `conformance run`, `list`, `init`, `compare` and `serve`."""
 
 import json as json_module
 import os
@@ -20,6 +20,8 @@ from conformance.conftest import BAD_CONFIGURATION
 from conformance.errors import SetupError
 from conformance.interrupts import InterruptHandler
 from conformance.redaction import KnownSecrets, printable
+from conformance.reports import json as json_report
+from conformance.reports.comparison import Comparison
 from conformance.reports.terminal import TerminalOutput
 from conformance.run_setup import start_mocks
 from conformance.starter.command import InitOptions, describe
@@ -71,6 +73,8 @@ def run(
     fail_on: Annotated[Severity, typer.Option(help="The least severity that fails the run.")] = "low",
     html: Annotated[Path | None, _file("Write a page for an auditor.")] = None,
     junit: Annotated[Path | None, _file("Write JUnit XML.")] = None,
+    sarif: Annotated[Path | None, _file("Write SARIF 2.1.0, for code scanning.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show each check, and each finding in full.")] = False,
     program: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="With --self: another build's command.")
     ] = None,
@@ -98,7 +102,13 @@ def run(
         target = _TARGET_FILE
     given: dict[str, object] = {"url": url, "target": target, "profile": profile, "accept": accept, "program": program}
     given |= {"keep": keep, "only": ",".join(only or []), "report-html": html, "report-junit": junit}
-    given |= {"skip": ",".join(skip or []), "card": card, "replicas": replicas, "postgres-url": postgres_url}
+    given |= {
+        "skip": ",".join(skip or []),
+        "card": card,
+        "replicas": replicas,
+        "postgres-url": postgres_url,
+        "report-sarif": sarif,
+    }
     given |= {"check-seconds": check_seconds, "check-requests": check_requests}
     given |= {"fail-on": fail_on, "run-seconds": run_seconds, "run-requests": run_requests}
     arguments = [f"--{name}={value}" for name, value in given.items() if value] + ["--self"] * own
@@ -109,11 +119,28 @@ def run(
     gateways = [name for name in os.environ if own and name.upper().startswith("A2A_GATEWAY_")]
     for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS", *gateways):
         os.environ.pop(variable, None)
-    progress = TerminalOutput(sys.stderr if json else sys.stdout)
+    progress = TerminalOutput(sys.stderr if json else sys.stdout, verbose=verbose)
     code = pytest.main([str(_FOLDER), "-c", str(_FOLDER / "pytest.ini"), *quiet, *arguments], [progress])
     if json and progress.report:
-        print(json_module.dumps(progress.report.as_json(), indent=2))
+        print(json_report.render(progress.report), end="")
     raise typer.Exit(_EXITS.get(code, 1))
+
+
+@command.command()
+def compare(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Two or more reports of `run --json`.")],
+    json: Json = False,
+) -> None:
+    """Set reports side by side. The exit code is 1 if a later one has a regression against the first."""
+    if not files[1:]:
+        raise typer.BadParameter("give two or more reports, with the baseline first")
+    try:
+        comparison = Comparison(files)
+    except SetupError as error:
+        _stop(error, BAD_CONFIGURATION)
+    text = json_module.dumps(comparison.as_json(), indent=2) if json else comparison.as_text()
+    print(text.encode(encoding := sys.stdout.encoding or "utf-8", "backslashreplace").decode(encoding))
+    raise typer.Exit(1 if comparison.regressions else 0)
 
 
 @command.command("list")

@@ -1,6 +1,5 @@
 """This pytest plugin adds the suite's options, selects the checks, sets up the run and writes the reports."""
 
-import json
 import shlex
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from conformance.errors import SetupError
 from conformance.files import read_accepted
 from conformance.interrupts import InterruptHandler
 from conformance.redaction import printable
-from conformance.reports import html, junit, terminal
+from conformance.reports import html, json, junit, sarif, terminal
 from conformance.results import Report
 from conformance.run_setup import RunOptions, open_run
 from conformance.runner import CheckRunner
@@ -29,9 +28,10 @@ MOST_REPLICAS = 16
 _REPORT = pytest.StashKey[Report]()
 _SKIPPED = pytest.StashKey[set[str]]()
 _WRITERS: dict[str, Callable[[Report], str]] = {
-    "report_json": lambda report: json.dumps(report.as_json(), indent=2) + "\n",
+    "report_json": json.render,
     "report_junit": junit.render,
     "report_html": html.render,
+    "report_sarif": sarif.render,
 }
 
 
@@ -144,11 +144,13 @@ def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
             pytest.exit(printable(f"error: {error}"), BAD_CONFIGURATION)
         report = Report(run.target.url or run.endpoint.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
         report.stated = run.target.stated.model_dump(exclude_none=True)
+        report.target_file = option.target
         request.config.stash[_REPORT] = report
         waiting = [entry for item in request.session.items if (entry := _check_of(item)) and entry.waits_for]
         skipped = request.config.stash[_SKIPPED]
         waiting = [each for each in waiting if each.id not in skipped]
         if progress:
+            progress.start(report, len(request.session.items))
             progress.announce(run.budget.describe([report.stated.get(each.waits_for, 0) for each in waiting]))
         show = progress.show if progress else lambda _: None
         runner = CheckRunner(

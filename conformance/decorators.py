@@ -49,6 +49,7 @@ def check(
         first = Check(
             check_id, title, clause, tenets, _need_names(needs), profile, mend, body, *grades, waits_for=waits_for
         )
+        first = replace(first, shared_id=check_id, shared_title=title)
         second = replace(first, id=over_grpc, title=f"{check_id} over gRPC: {title}", body=partial(_over, GRPC, body))
         return _as_test([first, second] if over_grpc else [first])
 
@@ -71,7 +72,7 @@ def on_each_wire(
                 test = partial(_over, wire, test) if wire.is_grpc else test
                 facts = check_id, name, clause, (), _need_names(needs), "baseline", mend, test
                 checks.append(Check(*facts, severity="low", level="must", gain=_PROTOCOL_GAIN))
-        return _as_test(checks)
+        return _as_test([replace(each, shared_id=f"PRO-x{number}", shared_title=title) for each in checks])
 
     return register
 

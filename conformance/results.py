@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from conformance.check_definition import LEVELS, SEVERITIES, Check, Level, Severity
@@ -25,6 +26,8 @@ class ReportStep:
     level: Level | None = None
     """A step has a severity and a level only if it has a problem."""
     gain: str = ""
+    origin: str = ""
+    """The scheme, host and port that the request went to. It is empty unless the request was ordinary HTTP."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,7 @@ class Report:
     """The ids of the checks that are listed as accepted failures but passed."""
     causes: list[Cause] = field(default_factory=list)
     """The faults that kept checks from running. Any of them fails the run."""
+    target_file: Path | None = None
 
     @property
     def counts(self) -> dict[Outcome, int]:

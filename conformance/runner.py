@@ -212,7 +212,8 @@ class CheckRunner:
         what, problem = self._redacted_line(seen.what), self._redacted_line(seen.problem)
         severity, level = seen.grade(check) if problem else (None, None)
         gain = seen.gain_in(check) if problem else ""
-        return ReportStep(what, seen.expected, problem, request, response, severity, level, gain)
+        origin = self._redacted_line(seen.response.http_origin) if seen.response else ""
+        return ReportStep(what, seen.expected, problem, request, response, severity, level, gain, origin)
 
 
 def _rank(check: Check, seen: Observation) -> tuple[int, int]:

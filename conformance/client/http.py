@@ -207,9 +207,9 @@ class HttpClient:
     def send_bytes(self, request: httpx.Request, content: bytes, *, encrypted: bool) -> Response:
         """Send raw bytes, and return all that comes back in two seconds as the body.
 
-        `request` gives the address, and is shown in the report.
+        `request` gives the address.
         """
-        response, before = Response(request, problem="the connection was closed"), len(self._calls)
+        response, before = Response(request, problem="the connection was closed", raw_request=content), len(self._calls)
         tls = self.new_tls(_identity(request)) if encrypted else None
         with suppress(OSError), self.connect(str(request.url), tls) as connection:
             connection.sendall(content)

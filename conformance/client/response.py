@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 
 from conformance.mocks.listener import ReceivedRequest
+from conformance.protocol.bindings import GRPC_MESSAGE
 from conformance.protocol.json_values import Json, object_at, parse_json, text_at, value_at
 
 NEEDS_RESULT = "needs_result"
@@ -30,6 +31,8 @@ class Response:
     marker: str = ""
     """The text that identifies this request's message. It is set only if the message is for a mock agent."""
     is_send: bool = False
+    raw_request: bytes = b""
+    """The bytes that were sent in place of `request`, if HTTP libraries will not send such a request."""
     lacks_certificate: bool = False
     """Whether the request had no client's certificate, at a target that knows its clients by theirs."""
     grpc_status: str = ""
@@ -106,7 +109,16 @@ class Response:
     def _status_line(self) -> str:
         return f"gRPC {self.grpc_status} (as HTTP {self.status})" if self.grpc_status else f"HTTP {self.status}"
 
+    @property
+    def http_origin(self) -> str:
+        """The request's origin, or an empty string if it was sent over gRPC or as raw bytes."""
+        url = self.request.url
+        is_ordinary = not (self.raw_request or GRPC_MESSAGE in self.request.extensions)
+        return f"{url.scheme}://{url.netloc.decode()}" if is_ordinary else ""
+
     def shown_request(self) -> str:
+        if self.raw_request:
+            return self.raw_request.decode(errors="replace").replace("\r\n", "\n").rstrip()
         request = self.request
         target = request.extensions.get("target", request.url.raw_path).decode("latin-1")
         try:

@@ -164,7 +164,7 @@ def test_a_team_can_register_the_mocks_and_nothing_is_changed_until_the_file_all
 
 
 def test_an_interrupted_run_stops_its_gateway_and_writes_no_report(tmp_path):
-    options = ["run", "--self", "--keep", tmp_path / "kept", "--html", tmp_path / "report.html"]
+    options = ["run", "--self", "--verbose", "--keep", tmp_path / "kept", "--html", tmp_path / "report.html"]
     command = [sys.executable, "-m", "a2a_gateway", "conformance", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
         assert "Transport\n" in run.stdout
