@@ -102,7 +102,8 @@ def regression_kind(before: SavedCheck | None, after: SavedCheck | None) -> str:
         ranks = [SEVERITIES.index(each.severity) for each in (before, after) if each.severity]
         return "worse severity" if ranks[1:] and ranks[1] < ranks[0] else ""
     if after and now == "fail":
-        return "" if after.accepted else "new failure"
+        # An old entry in the accepted failures must not hide that a fault has come back.
+        return "" if after.accepted and was != "pass" else "new failure"
     if now == "error":
         return "" if was == "error" else "new error"
     if was == "pass" and now != "pass":

@@ -122,7 +122,7 @@ class TerminalOutput:
             print(" " * 30, end="\r", file=self._console.file, flush=True)
 
     def _cause(self, cause: Cause, blocked: list[CheckResult]) -> None:
-        self._heading(cause.severity or "blocked", f"{counted(len(blocked), 'check')} cannot run until this is mended")
+        self._heading(cause.severity or "blocked", f"{cause.id} keeps {counted(len(blocked), 'check')} from running")
         self._field("Found", cause.problem)
         self._field("Risk", cause.gain)
         self._evidence("Request", cause.step)
@@ -169,7 +169,7 @@ class TerminalOutput:
             self._line(f"\n{heading}", "bold")
         for group in shown:
             ids = [each.check.id for each in group.results]
-            more = f" ({group.needing_more} of them need more)" if group.needing_more and ids[1:] else ""
+            more = f" (not enough for {group.needing_more} of them)" if group.needing_more and ids[1:] else ""
             self._wrapped(f"  {counted(len(ids), 'check') if ids[1:] else ids[0]:12}", group.reason + more)
             if self._verbose and ids[1:]:
                 self._wrapped(" " * 14, " ".join(ids))
