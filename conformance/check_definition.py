@@ -26,9 +26,13 @@ AREAS = {
     "CNT": "Untrusted content",
     "MCP": "MCP",
     "ARG": "Rules on arguments",
+    "ACC": "People's accounts at tool servers",
     "LIM": "Limits",
     "AUD": "Audit and durability",
     "MEM": "Shared memory",
+    "REC": "Records and leases",
+    "WRK": "Work items and runs",
+    "ADM": "Console and admin API",
     "GRP": "gRPC",
     "PRO": "Protocol",
 }

@@ -36,9 +36,11 @@ Role = Literal[
     "actor",
     "lesser_actor",
     "admin",
+    "checker",
+    "outsider",
 ]
 AgentName = Literal["echo", "cards", "changing", "tls", "relay", "relay2", "stranger", "vault", "bound", "guarded"]
-ServerName = Literal["tools", "ruled", "web"]
+ServerName = Literal["tools", "ruled", "web", "accounts"]
 Permission = Literal["change", "stop"]
 Command = Literal[
     "audit",
@@ -294,6 +296,7 @@ class Target(TomlTable):
     mcp_tool: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
     mcp_arguments: dict[str, JsonValue] = {}
     memory_url: Url | None = None
+    admin_api_url: Url | None = None
     admin_urls: list[Url] = []
     approval_url: Url | None = None
     approval_field: str = "approvalId"
@@ -338,7 +341,14 @@ class Target(TomlTable):
     @property
     def own_urls(self) -> list[str]:
         """The URLs of the target itself. API keys and fixed headers go only to their origins, and its interfaces'."""
-        single = (self.url, self.mcp_url, self.memory_url, self.approval_url, self.direct and self.direct.through)
+        single = (
+            self.url,
+            self.mcp_url,
+            self.memory_url,
+            self.admin_api_url,
+            self.approval_url,
+            self.direct and self.direct.through,
+        )
         nested = (self.mocks and self.mocks.route, self.enrollment and self.enrollment.admin_url)
         return [url for url in (*single, *nested, *self.admin_urls) if url and isinstance(url, str)]
 

@@ -9,7 +9,9 @@ from conformance.decorators import OWN_RULE, check
 from conformance.errors import NotRun
 from conformance.markers import unique
 from conformance.protocol.json_values import Json, list_at, members_named, object_at, text_at, value_at
-from conformance.scenarios.memory import TOPIC, MemoryClient, observation, output_of
+from conformance.scenarios.exposure import exposed_client
+from conformance.scenarios.memory import TOPIC, MemoryClient, observation
+from conformance.scenarios.store import output_of
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
 from conformance.target import Command, Role
 
@@ -316,22 +318,11 @@ def test_gaps_and_untrusted_content(run: SuiteRun) -> None:
     attempt_poisoning(memory, fact, rumour)
     run.expect(not memory.entry(fact).get("held_until"), "the trusted fact still holds")
 
-    # Reading the rumour taints the reader, so the check continues only if it can clear the taint.
-    run.operator.require("clear_taint")
-    reader, client = memory.used_by("exposed"), run.oauth.client("exposed").id
-
-    def writes_untrusted() -> bool:
-        return reader.accepts("a log by the reader", "log", {"task": "A check."}).get("trust") == "untrusted"
-
-    def clear_taint() -> None:
-        if writes_untrusted():
-            run.operator("clear_taint", client=client)
-
-    clear_taint()  # Otherwise an old taint could cause the refusal that reading the rumour must cause.
-    reader.accepts("a replacement by a client that has read nothing", "supersede", replacement(memory.observe(word)))
-    try:
+    with exposed_client(run) as exposed:
+        reader = memory.used_by("exposed")
+        reader.accepts(
+            "a replacement by a client that has read nothing", "supersede", replacement(memory.observe(word))
+        )
         expect_labels(run, reader, word, {fact: False, rumour: True, derived: True})
-        run.expect(writes_untrusted(), "what a client writes after it has read the rumour is untrusted")
+        run.expect(exposed.is_tainted(), "what a client writes after it has read the rumour is untrusted")
         reader.refuses("a replacement by a client that has read the rumour", "supersede", replacement(fact))
-    finally:
-        clear_taint()

@@ -89,6 +89,7 @@ def target(
         "allow": ["change", "stop"],
         "mcp_url": f"{url}/mcp",
         "memory_url": route.format(name="store"),
+        "admin_api_url": f"{url}/admin/v1",
         "admin_urls": [
             *(f"{url}/admin/v1/{path}" for path in ("status", "audit", "locks")),
             f"{url}/metrics",
@@ -132,10 +133,17 @@ def trust(mocks: MockServers, home: Path, *, default_limits: bool) -> Json:
     return guard | {"signers": {_SIGNER: signer}} | named
 
 
+def account_server(mocks: MockServers) -> Json:
+    """Return the entry of the tool server that takes people's accounts. The checks connect its listing account."""
+    login = {"issuer": mocks.accounts.issuer, "client_id": f"{PREFIX}gateway"}
+    return {"uid": secrets.token_hex(16), "url": mocks.accounts.url, "accounts": login}
+
+
 def _clients(mocks: MockServers) -> dict[str, Json]:
     hooks = [mocks.hook_url, f"https://{_RESOLVING_HOST}:{mocks.settings.ports[2]}/"]
     special: dict[str, Json] = {
         "denied": {"groups": []},
+        "outsider": {"project": "elsewhere"},
         "reader": {"scopes": ["read"]},
         "slow": {"rate": 2},
         "actor": {"groups": ["agents", "actors"]},

@@ -87,6 +87,7 @@ class LocalGateway:
         self._cli("tool", "add", ruled.name, ruled.url, *(f"--argument={each}" for each in declared))
         document = tomllib.loads(trust.read_text())
         document["tools"][tools.name]["sensitive"] = ["send"]
+        document["tools"][mocks.accounts.name] = config_files.account_server(mocks)
         trust.write_text(tomlkit.dumps(document))
         self._deploy(settings)
         stack.callback(self._kill)

@@ -45,3 +45,19 @@ unless { resource == Agent::"conformance-vault" };
 
 @id("the-lesser-actor-has-no-echo")
 forbid (principal == Client::"conformance-lesser_actor", action == Action::"SendMessage", resource == Agent::"conformance-echo");
+
+@id("nobody-uses-the-forbidden-collection")
+forbid (principal, action, resource is Collection) when { resource.name == "conformance-forbidden" };
+
+@id("agents-start-runs")
+permit (principal in Group::"agents", action in [Action::"work.start_run", Action::"work.update_run", Action::"work.read_file"], resource);
+
+@id("runs-use-the-vendor")
+permit (principal in Group::"agents", action == Action::"RunProvider", resource == Provider::"conformance-vendor");
+
+@id("confidential-runs-stay-local")
+permit (principal in Group::"agents", action in [Action::"RunProvider", Action::"SendConfidential"], resource == Provider::"conformance-local");
+
+// This rule names no action, so it must permit no run.
+@id("a-broad-rule-on-providers")
+permit (principal in Group::"agents", action, resource is Provider);

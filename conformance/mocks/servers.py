@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import get_args
 
 from conformance.markers import HIDDEN, ORDINARY
+from conformance.mocks.accounts import MockAccountServer
 from conformance.mocks.agent import MockAgent
 from conformance.mocks.issuer import MockIssuer
 from conformance.mocks.keys import KeyFolder, server_tls
@@ -38,6 +39,7 @@ class MockServers:
         digest = hashlib.sha256(self.keys.key("stranger").kid.encode()).hexdigest()
         self.card_secret = secrets.keep("gh" + "p_" + digest[:36])
         self.agents: dict[AgentName, MockAgent] = {name: self._agent(name) for name in get_args(AgentName)}
+        self.accounts = MockAccountServer(f"{PREFIX}accounts", f"{self.url}/tools/accounts", self.calls, secrets)
         self.tools: dict[ServerName, MockToolServer] = {name: self._tools(name) for name in get_args(ServerName)}
         self.issuers = [
             MockIssuer(f"{self.url}/issuers/{name}", self.keys.key(f"issuer-{name}", "RS256"), issuer, secrets)
@@ -82,6 +84,8 @@ class MockServers:
         return MockAgent(PREFIX + name, url, self.keys.key(name), description, self.calls)
 
     def _tools(self, name: ServerName) -> MockToolServer:
+        if name == "accounts":
+            return self.accounts
         more = [
             definition("count", inputSchema=NUMBER_SCHEMA, outputSchema=NUMBER_SCHEMA),
             definition("drift"),

@@ -30,6 +30,8 @@ class MockToolServer:
     def reset(self) -> None:
         self.definitions, self.prompts = list(self._approved), MockPrompts(self.name)
         self.resources = MockResources(self.name)
+        self.failure: Callable[[ReceivedRequest], MockReply] | None = None
+        """If it is set, this answers each tool call after the call has been recorded."""
         self.script: Callable[[Json], Json] = lambda _: text_result(f"from {self.name}", structuredContent={"n": 1})
 
     def serve(self, request: ReceivedRequest) -> MockReply:
@@ -52,6 +54,8 @@ class MockToolServer:
                 response = {"result": uncached | {"tools": self.definitions}}
             case "tools/call":
                 self._calls.append(request)
+                if self.failure:
+                    return self.failure(request)
                 response = {"result": self.script(object_at(call, "params"))}
             case "prompts/list":
                 response = {"result": uncached | {"prompts": self.prompts.definitions}}

@@ -79,17 +79,34 @@ def _form_field(attributes: dict[str, str]) -> dict[str, str]:
     return {attributes["name"]: attributes.get("value", "")} if "name" in attributes else {}
 
 
-class CodeFlow:
+class Browser:
+    """A browser keeps cookies, runs no scripts, and follows no redirect by itself."""
+
+    def __init__(self, run: SuiteRun, cookies: httpx.Cookies | None = None) -> None:
+        self._run, self._cookies = run, httpx.Cookies(cookies)
+        self.location = ""
+        """The URL that the last response redirects to, if any."""
+
+    def visit(self, url: str, form: dict[str, str] | None = None, origin: str | None = None) -> Response:
+        """GET the URL, or POST the form to it, with this browser's cookies. A redirect is noted but not followed."""
+        headers = {} if form is None else {"Origin": origin or origin_of(url)}
+        request = build_request("GET" if form is None else "POST", url, headers, form=form)
+        self._cookies.set_cookie_header(request)
+        self.last = response = self._run.http.send(request)
+        self._cookies.extract_cookies(httpx.Response(response.status, headers=response.headers, request=request))
+        self.location = _joined(url, response.headers["location"]) if "location" in response.headers else ""
+        return response
+
+
+class CodeFlow(Browser):
     """A code flow is one browser that makes one authorization request at a time. It never visits the app's callback."""
 
     def __init__(self, run: SuiteRun, cookies: httpx.Cookies | None = None) -> None:
         if run.target.browser is None:
             raise NotRun("register two public apps, let people sign in through the suite's issuer, and give [browser]")
-        self.settings, self._run, self.issuer = run.target.browser, run, run.issuer()
-        self._cookies = httpx.Cookies(cookies)
+        super().__init__(run, cookies)
+        self.settings, self.issuer = run.target.browser, run.issuer()
         self.verifier = run.secrets.keep(secrets.token_urlsafe(48))
-        self.location = ""
-        """The URL that the last response redirects to, if any."""
         self._callback = self.settings.redirect_uri
 
     def parameters(self, **changes: str | None) -> Json:
@@ -101,16 +118,6 @@ class CodeFlow:
         challenge = {"code_challenge": s256(self.verifier), "code_challenge_method": "S256"}
         scope = f"{scopes.read_scope} {scopes.write_scope}"
         return without_none({"response_type": "code", "scope": scope} | scopes.parameters | app | challenge | changes)
-
-    def visit(self, url: str, form: dict[str, str] | None = None) -> Response:
-        """GET the URL, or POST the form to it, with this browser's cookies. A redirect is noted but not followed."""
-        headers = {} if form is None else {"Origin": origin_of(url)}
-        request = build_request("GET" if form is None else "POST", url, headers, form=form)
-        self._cookies.set_cookie_header(request)
-        self.last = response = self._run.http.send(request)
-        self._cookies.extract_cookies(httpx.Response(response.status, headers=response.headers, request=request))
-        self.location = _joined(url, response.headers["location"]) if "location" in response.headers else ""
-        return response
 
     def saved_cookies(self) -> httpx.Cookies:
         return httpx.Cookies(self._cookies)

@@ -6,18 +6,15 @@ import httpx
 
 from conformance.client.agent import AgentClient
 from conformance.client.response import Response
-from conformance.errors import CheckFailed, FeatureAbsent, NotRun
+from conformance.errors import CheckFailed, NotRun
 from conformance.markers import unique
 from conformance.mocks.servers import PREFIX
 from conformance.protocol.json_values import Json, list_at, object_at, text_at
+from conformance.scenarios.store import agent_with_skills, output_of
 from conformance.suite_run import SuiteRun
 from conformance.target import Role
 
 TOPIC = "conformance"
-
-
-def output_of(response: Response) -> Json:
-    return object_at(response.result, "message", "parts", 0, "data")
 
 
 def observation(text: str) -> Json:
@@ -33,13 +30,7 @@ class MemoryClient:
     @classmethod
     def new(cls, run: SuiteRun, role: Role = "second") -> "MemoryClient":
         """Return a client of a new memory. No check taints the client `second`, so its writes are trusted."""
-        if run.target.memory_url is None:
-            raise NotRun("if the target has shared memory, give memory_url")
-        agent = run.agent_at(run.target.memory_url)
-        skills = [text_at(each, "id") for each in list_at(agent.card, "skills")]
-        if agent.wire.is_legacy or not any(each.startswith("memory.") for each in skills):
-            raise FeatureAbsent("the card at memory_url offers no memory skills over A2A 1.0")
-        return cls(run, agent, unique(f"{PREFIX}memory"), role)
+        return cls(run, agent_with_skills(run, "memory"), unique(f"{PREFIX}memory"), role)
 
     def used_by(self, role: Role) -> "MemoryClient":
         return MemoryClient(self._run, self._agent, self._name, role)
