@@ -23,6 +23,8 @@ _NEED_AUTHENTICATION = ("NET-03", "NET-05", "DSC-01", "DSC-02", "TOK", "POP", "A
 _NEED_IT_IN_PART = ("NET-04", "DLG-01", "CRD-02", "CRD-14")
 """What these checks expect to be refused needs authentication, but their other claims do not."""
 _NOT_ABOUT_THE_AGENT = ("AZN-13",)
+_NOT_FOR_ORDINARY_CALLS = ("bound", "vault", "stranger")
+"""A call to these mocks needs a bound token, may need an approval, or would taint the caller."""
 _ORDINARY_ROLES: tuple[Role, ...] = ("second", "slow", "capped", "expendable", "exposed")
 
 
@@ -71,7 +73,7 @@ class Diagnosis:
                     self._require_answers(check)
                     self._require_logins(used)
                     self._require_messages(used)
-                self._require_mocks(used)
+                self._require_mocks(used, has_ended_early=has_ended_early)
                 self._require_authentication(check, used)
         except Blocked as cause:
             return cause
@@ -142,7 +144,7 @@ class Diagnosis:
         }.get(response.status, "Read the target's log, and check that the agent takes the target file's `message`.")
         return Blocked(cause_id, problem, fix, response)
 
-    def _require_mocks(self, used: frozenset[str]) -> None:
+    def _require_mocks(self, used: frozenset[str], *, has_ended_early: bool) -> None:
         """Raise Blocked for a mock that no call has reached in this run, and that a plain call does not reach."""
         run = self._run
         if not (settings := run.target.mocks):
@@ -167,7 +169,7 @@ class Diagnosis:
                 problem = f"calls through the target do not reach the suite's {names}: {first}"
                 raise self._block(f"mock:{name}", Blocked("mocks", problem, fix, response))
 
-        for agent in settings.agents:
+        for agent in settings.agents if has_ended_early else ():
             require(agent, f"/agents/{agent}/", lambda: self._call_mock_agent(agent))  # noqa: B023
         for server in settings.tool_servers:
             require(server, f"/tools/{server}", lambda: self._list_mock_tools(server))  # noqa: B023
@@ -175,7 +177,7 @@ class Diagnosis:
     def _call_mock_agent(self, name: AgentName) -> tuple[str, Response]:
         agent = self._run.agent_at(self._run.mocks.route(name))
         problem = _problem(response := agent.read_card(), f"reading {agent.card_url}")
-        if problem or name == "bound":  # That agent takes no ordinary token.
+        if problem or name in _NOT_FOR_ORDINARY_CALLS:
             return problem, response
         return _problem(response := agent.send(self._run.token()), "an ordinary message"), response
 

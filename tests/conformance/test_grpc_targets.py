@@ -53,13 +53,9 @@ def bare():
 def test_the_official_sdk_passes_the_protocol_checks_and_fails_those_of_access(bare, tmp_path):
     ran = run(tmp_path, *bare)
     assert (ran.having("pass"), ran.having("error")) == (["PRO-51", "PRO-52", "PRO-53", "PRO-58"], []), ran.err
-    for check_id, reason in {
-        "GRP-03": "a token in a cookie was accepted",
-        "GRP-11": "SendMessage over gRPC 1.0 without a token was accepted",
-        "GRP-17": "GetTask on another caller's task over gRPC 1.0 was accepted",
-        "PRO-57": "A2A-Version 9.9 gives VersionNotSupported",
-    }.items():
-        assert (ran.checks[check_id]["outcome"], reason in ran.checks[check_id]["reason"]) == ("fail", True), ran.err
+    assert (ran.having("fail"), ran.causes) == (["PRO-57"], {"no-authentication": "critical"})
+    assert {ran.checks[each]["cause"] for each in ("GRP-03", "GRP-11", "GRP-17")} == {"no-authentication"}
+    assert "A2A-Version 9.9 gives VersionNotSupported" in ran.checks["PRO-57"]["reason"]
 
 
 def test_a_dead_port_passes_nothing_and_its_silence_is_no_refusal(tmp_path):
@@ -67,7 +63,8 @@ def test_a_dead_port_passes_nothing_and_its_silence_is_no_refusal(tmp_path):
     with serving(lambda _: app) as url:
         ran = run(tmp_path, url, port, more='clients.first.token_env = "TOKEN"', TOKEN="a-good-token")
     assert (ran.code, ran.having("pass"), ran.having("error")) == (1, [], [])
-    assert "without a token got no answer" in ran.checks["GRP-11"]["reason"]
+    assert (ran.having("fail"), ran.causes) == ([], {"message:grpc": None})
+    assert "got no answer" in ran.checks["GRP-11"]["reason"]
 
 
 def test_a_grpc_address_that_the_target_file_does_not_list_is_not_called(bare, tmp_path):

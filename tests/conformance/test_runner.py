@@ -99,7 +99,7 @@ def late_arrival(run):
         ),
         (scripted(lambda _: MockReply(b"<html>Down for maintenance")), "fail", "neither a message nor a task"),
         (scripted(lambda task: {"task": task | {"status": {"state": "TASK_STATE_REJECTED"}}}), "fail", "neither"),
-        (falls_over, "fail", "afterwards must succeed, and got HTTP 502"),
+        (falls_over, "fail", "must succeed, and got HTTP 502"),
         (late_arrival, "fail", "a call reached the upstream"),
         (
             lambda run: (run.refused(valid_message(run), "a call"), raising(NotRun("more"))),

@@ -64,14 +64,11 @@ def bare():
 def test_a_bare_sdk_agent_fails_what_it_should_and_is_told_what_to_do(bare, tmp_path):
     ran = conformance("run", bare, "--json", "--junit", tmp_path / "junit.xml")
     assert (ran.code, ran.having("error"), len(ran.checks)) == (1, [], len(all_checks()))
-    assert ran.having("fail") == [
-        *("NET-03", "NET-04", "NET-05", "DSC-01", "DSC-02"),
-        *("TOK-01", "TOK-02", "TOK-06", "TOK-07", "TOK-08", "TOK-11"),
-        *("CRD-01", "AZN-03", "AZN-04", "AZN-05"),
-    ]
+    assert (ran.having("fail"), ran.causes) == (["CRD-01"], {"no-authentication": "critical"})
+    explained = {check_id for check_id, check in ran.checks.items() if check["cause"]}
+    assert explained >= {"NET-03", "NET-04", "NET-05", "TOK-01", "TOK-02", "TOK-06", "AZN-03", "AZN-04", "AZN-05"}
     assert ran.having("pass") == ["CRD-02", "PRO-11", "PRO-12", "PRO-13", "PRO-17", "PRO-18"]
     assert ran.checks["CRD-01"]["reason"] == "the card is not signed"
-    assert "no credential, so mend that first: GetTask on another caller's task" in ran.checks["AZN-03"]["reason"]
     assert "[clients.first]" in ran.checks["TOK-12"]["reason"]
     assert "To mend it: Sign the card" in ran.err
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
@@ -110,7 +107,7 @@ def test_a_client_with_no_right_to_memory_is_told_what_to_permit(gateway, tmp_pa
 
 def test_a_dead_target_passes_nothing():
     ran = conformance("run", f"http://127.0.0.1:{free_port()}", "--json", "--profile", "strict")
-    assert (ran.code, len(ran.having("fail"))) == (1, len(all_checks()))
+    assert (ran.code, len(ran.having("not_run")), ran.causes) == (1, len(all_checks()), {"unreachable": None})
     assert "Connection refused" in ran.checks["TOK-01"]["reason"]
 
 
@@ -123,14 +120,15 @@ def test_a_target_that_refuses_everything_passes_nothing(status, tmp_path):
         ran = conformance("run", "--target", file, "--json", TOKEN="a-good-token")
     assert (ran.code, ran.having("pass"), ran.having("error")) == (1, [], [])
     assert set(MEMORY_CHECKS) <= set(ran.having("absent"))
-    assert f"the first client's token must succeed, and got HTTP {status}" in ran.checks["TOK-02"]["reason"]
+    assert ran.causes == {"message": None}
+    assert f"from the client `first` must succeed, and got HTTP {status}" in ran.checks["TOK-02"]["reason"]
 
 
 def test_it_goes_nowhere_that_the_target_points_to(webhook, tmp_path):
     with answering(200, lambda _: {}, card_url=webhook.url) as url:
         ran = conformance("run", "--target", target_file(tmp_path, url), "--json", TOKEN="a-good-token")
-    assert (webhook.posts, ran.having("pass"), ran.checks["CRD-02"]["outcome"]) == ([], [], "fail")
-    assert "add it to `origins`" in ran.checks["TOK-01"]["reason"]
+    assert (webhook.posts, ran.having("pass"), ran.code, ran.causes) == ([], [], 1, {"card": None})
+    assert "only URLs at another origin" in ran.checks["TOK-01"]["reason"]
 
 
 def test_what_a_target_says_stays_text_and_secrets_stay_out_of_every_report(tmp_path):
@@ -164,6 +162,12 @@ def test_accepted_failures_stay_failures_and_do_not_fail_the_run(bare, tmp_path)
     assert "no longer failing\n  PRO-11" in ran.err
     assert ElementTree.parse(junit).find("testsuite").get("failures") == "0"
     assert conformance("run", bare, "--accept", accepted, "--only", "CRD-01,DSC-02").code == 1
+
+
+def test_the_accepted_failures_of_an_open_target_are_no_cause(bare, tmp_path):
+    (tmp_path / "accepted.txt").write_text("NET-03 it is a public agent")
+    ran = conformance("run", bare, "--json", "--accept", tmp_path / "accepted.txt", "--only", "NET-03")
+    assert (ran.code, ran.having("fail"), ran.causes) == (0, ["NET-03"], {})
 
 
 def test_plain_pytest_runs_it_too(bare, tmp_path):

@@ -27,6 +27,10 @@ class CommandResult:
         assert self.out, self.err
         return {check["id"]: check for check in json.loads(self.out)["checks"]}
 
+    @property
+    def causes(self):
+        return {cause["id"]: cause["severity"] for cause in json.loads(self.out)["causes"]}
+
     def having(self, outcome):
         return [check_id for check_id, check in self.checks.items() if check["outcome"] == outcome]
 
