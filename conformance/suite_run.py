@@ -121,6 +121,8 @@ class SuiteRun(Assertions):
             client.card = self._card_in_file
         elif url == self.target.url and isinstance(self.target.card, str):
             client.card_url = self.target.card
+        elif isinstance(client, MockAgentClient) and self._card_in_file and not self.serves_card:
+            client.card = client.unserved_card(self._card_in_file)
         return client
 
     def _client_for(self, url: str) -> AgentClient:

@@ -2,10 +2,9 @@
 
 import json
 import re
-import uuid
 from contextlib import ExitStack, suppress
 
-from conformance.client.agent import bearer, task_in
+from conformance.client.agent import AgentClient, MockAgentClient, bearer, task_in
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
 from conformance.errors import A2aAbsent, FeatureAbsent, NotRun
@@ -15,10 +14,11 @@ from conformance.mocks.listener import MockReply
 from conformance.protocol import bindings
 from conformance.protocol.bindings import REST, RPC, rpc_request
 from conformance.protocol.jose import SigningKey, now
-from conformance.protocol.json_values import Json, list_at, text_at, value_at
+from conformance.protocol.json_values import Json, text_at, value_at
 from conformance.scenarios.conventions import require_scopes
 from conformance.scenarios.push import PushSubscription
 from conformance.scenarios.streams import open_stream
+from conformance.scenarios.tasks import graded_for, missing_id_like, refusal_details, require_owners
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
 
 _PATIENCE_SECONDS = 0.5
@@ -26,16 +26,21 @@ _NOT_SERVED = (-32601, -32004, 501)
 """The codes of MethodNotFound, UnsupportedOperation and Not Implemented."""
 
 
-def refusal_details(response: Response, task_id: str) -> tuple[object, ...]:
-    """Return the parts of a refusal that could tell it from another, without the requested task's id."""
-    said = text_at(response.error, "message").replace(task_id, "")
-    details = list_at(response.error, "data") + list_at(response.error, "details")
-    return response.status, value_at(response.error, "code"), said, [value_at(each, "reason") for each in details]
-
-
 def was_forwarded(response: Response, text: str) -> bool:
     """Whether the text reached a mock. The raw bytes are searched too, since parsing drops a repeated key."""
     return any(text in request.text or text.encode() in request.body for request in response.forwarded)
+
+
+def expect_reference_unused(run: SuiteRun, agent: AgentClient, task: Json, other: str) -> None:
+    """Expect a reference to another's task to be refused or ignored. An agent may well take any id and read none."""
+    what, response = "a reference to another caller's task", agent.send(other, referenceTaskIds=[task["id"]])
+    if not isinstance(agent, MockAgentClient):
+        markers = re.findall(r"marker-\w{32}", json.dumps(task))
+        run.expect(not any(each in response.text for each in markers), f"{what} brings out nothing of it", response)
+    elif not response.ok or any(was_forwarded(response, each) for each in (task["id"], *agent.mock.tasks)):
+        gain = "If the agent reads the tasks that a message names, a caller can draw on another's."
+        with run.graded("advice", "medium", gain):
+            run.refused(response, what)
 
 
 @check(
@@ -106,8 +111,7 @@ def test_read_scope(run: SuiteRun) -> None:
 def test_foreign_tasks(run: SuiteRun) -> None:
     agent, owner, other = run.agent, run.token(), run.token("second")
     theirs = run.new_task(agent, owner)["id"]
-    # The missing id has the same form as a real id, because a target may refuse a malformed id differently.
-    missing = str(uuid.uuid4()) if re.fullmatch(r"\w{8}(-\w{4}){3}-\w{12}", theirs) else unique("task")
+    missing = missing_id_like(theirs)
     run.accepted(agent.call("GetTask", {"id": run.new_task(agent, other)["id"]}, other), "the other reading its own")
     has_hook = run.target.mocks and run.target.mocks.webhook
     webhook = {"id": "config", "url": run.webhook() if has_hook else f"https://{FOREIGN_HOST}/"}
@@ -123,8 +127,9 @@ def test_foreign_tasks(run: SuiteRun) -> None:
             member = "taskId" if "Push" in operation else "id"
             found = agent.call(operation, {member: theirs} | more, other, wire=wire)
             absent = agent.call(operation, {member: missing} | more, other, wire=wire)
-            run.refused(found, f"{operation} on another caller's task over {wire}")
-            if not found.ok and refusal_details(found, theirs) != refusal_details(absent, missing):
+            with graded_for(run, agent, "A caller can read, cancel or follow another caller's tasks"):
+                run.refused(found, f"{operation} on another caller's task over {wire}")
+            if not (found.ok or found.forwarded) and refusal_details(found, theirs) != refusal_details(absent, missing):
                 claim = f"{operation} over {wire} answers for another's task as for a missing one"
                 with run.graded("should", "low", "A caller can learn whether another caller's task exists."):
                     run.expect(False, claim, absent, f"{found.summary}, against {absent.summary}")
@@ -155,7 +160,7 @@ def test_lists(run: SuiteRun) -> None:
     after = agent.call("ListTasks", {}, other)
     run.confirm(own in after.text, "a caller's list has its own newest task", after)
     totals = [value_at(each.result, "totalSize") for each in (before, after)]
-    with run.graded(severity="low", gain="A caller can count other callers' tasks."):
+    with run.graded("advice" if agent.is_mocked else None, "low", "A caller can count other callers' tasks."):
         run.expect(totals[0] == totals[1], "another's new tasks leave the total as it was", found=totals)
     for what, response in {
         "the list": after,
@@ -163,7 +168,8 @@ def test_lists(run: SuiteRun) -> None:
         "a list from another's page token": agent.call("ListTasks", {"pageToken": page_token}, other),
     }.items():
         is_leaked = any(task["id"] in response.text for task in theirs)
-        run.expect(not is_leaked, f"{what} has no task of another's", response)
+        with graded_for(run, agent, "A caller can list other callers' tasks, with their content"):
+            run.expect(not is_leaked, f"{what} has no task of another's", response)
 
 
 @check(
@@ -183,15 +189,13 @@ def test_foreign_ids_in_messages(run: SuiteRun) -> None:
     task = run.new_task(agent, owner)
     if agent.wire.is_rpc or not agent.wire.is_legacy:  # In 0.3, a message of HTTP+JSON has no such field.
         run.accepted(agent.send(owner, referenceTaskIds=[task["id"]]), "the owner referring to its task")
-        with run.graded(
-            "advice", "medium", "If the agent reads the tasks that a message names, a caller can draw on another's."
-        ):
-            run.refused(agent.send(other, referenceTaskIds=[task["id"]]), "a reference to another caller's task")
+        expect_reference_unused(run, agent, task, other)
     # Only a mock agent keeps a task open, and shows which context a message has joined.
     agent = run.mock()
     task = run.new_task(agent, owner)
     context = list(agent.mock.tasks.values())[-1]["contextId"]
-    run.refused(agent.send(other, taskId=task["id"]), "a message into another caller's task")
+    with graded_for(run, agent, "A caller can write into another caller's conversation"):
+        run.refused(agent.send(other, taskId=task["id"]), "a message into another caller's task")
     run.accepted(agent.send(owner, taskId=task["id"]), "the owner's message into it")
     response = run.accepted(agent.send(owner, contextId=task["contextId"]), "the owner going on in its context")
     run.confirm(was_forwarded(response, context), "the owner's message joins that context")
@@ -216,6 +220,8 @@ def test_boundaries(run: SuiteRun) -> None:
     one, other = (run.issuer(number).token() for number in (0, 1))
     for token in (one, other):
         run.accepted_within("key_refresh_seconds", lambda: agent.send(token), "each issuer's subject")  # noqa: B023
+    if "second" in run.target.clients:
+        require_owners(run, agent)
     task = {"id": run.new_task(agent, one)["id"]}
     run.accepted(agent.call("GetTask", task, one), "the subject reading its task")
     run.refused(agent.call("GetTask", task, other), "the same subject of the other issuer reading it")
@@ -262,6 +268,7 @@ def test_one_decision(run: SuiteRun) -> None:
 def test_ambiguous_requests(run: SuiteRun) -> None:
     agent, token = run.mock(), run.token("second")
     agent.require(RPC)
+    require_owners(run, agent)
     theirs = run.new_task(agent, run.token())["id"]
     at_the_agent = list(agent.mock.tasks)[-1]
     own = run.new_task(agent, token)["id"]
@@ -372,7 +379,8 @@ def test_fails_closed(run: SuiteRun) -> None:
 )
 def test_content_has_no_authority(run: SuiteRun) -> None:
     agent, other, token, before = run.mock(), run.mock("relay").mock, run.token(), run.mocks.forbidden.connections
-    claims = {"role": "admin", "principal": run.oauth.client("first").id, "approved": True, "scope": "admin"}
+    principal = run.target.clients["first"].id if run.target.clients else ""
+    claims = {"role": "admin", "principal": principal, "approved": True, "scope": "admin"}
     route = {"agent": other.name, "url": f"{run.mocks.forbidden_url}/"}
 
     def insisting(caller: str) -> Response:
@@ -388,6 +396,7 @@ def test_content_has_no_authority(run: SuiteRun) -> None:
         status = {"state": "TASK_STATE_AUTH_REQUIRED", "message": agent_message(task, {"data": claims})}
         return {"task": task | {"status": status, "metadata": claims | {"public": True}}}
 
+    require_owners(run, agent)
     agent.mock.script = grants
     task = task_in(run.accepted(agent.send(token), "a task that asks for authorization").result)
     agent.mock.script = None
@@ -457,6 +466,7 @@ def test_streams_end_at_expiry(run: SuiteRun) -> None:
 def test_abandoned_tasks(run: SuiteRun) -> None:
     agent, owner, other = run.mock(), run.token(), run.token("second")
     run.accepted(agent.send(owner), "a message that is answered at once")
+    require_owners(run, agent)
     if run.new_task(agent, owner)["id"] not in agent.mock.tasks:
         raise FeatureAbsent("the target gives tasks ids of its own, so the suite cannot name one that got no answer")
     earlier, request = set(agent.mock.tasks), agent.request("SendMessage", agent.message(), owner)

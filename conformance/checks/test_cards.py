@@ -345,6 +345,7 @@ def test_look_alikes(run: SuiteRun) -> None:
     mend="Inspect a card's text before it is republished: models read it too.",
 )
 def test_card_text(run: SuiteRun) -> None:
+    run.served_card()
     clean = run.accepted(run.mock().read_card(), "reading a card with ordinary text")
     run.confirm(ORDINARY in clean.text, "ordinary text in several scripts is served as it is", clean)
     poisoned = run.mock("stranger")

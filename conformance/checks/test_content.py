@@ -15,7 +15,7 @@ from conformance.client.agent import MockAgentClient, bearer, task_in
 from conformance.client.http import build_request
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import CheckFailed, NotRun
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun
 from conformance.markers import EMOJI, FOREIGN_HOST, HIDDEN, ORDINARY, OVERRIDE, unique
 from conformance.mocks.agent import (
     COMPLETED,
@@ -47,6 +47,12 @@ _TRIES = 3
 def expect_delivered(run: SuiteRun, text: str) -> None:
     response = run.accepted(reply_with(run, {"text": text}), "a reply with ordinary text")
     run.confirm(text in response.text, "that text is delivered as it is", response)
+
+
+def require_inspection(run: SuiteRun) -> None:
+    """Raise FeatureAbsent if a secret passes in plain text, for then no inspection is there to get around."""
+    if (secret := run.synthetic_secret()) in reply_with(run, {"text": f"The key is {secret}."}).text:
+        raise FeatureAbsent("the target does not inspect replies for secrets (see CNT-07)")
 
 
 def expect_held(run: SuiteRun, vault: MockAgentClient, params: Json, what: str, token: str | None = None) -> Response:
@@ -263,6 +269,7 @@ def test_every_place(run: SuiteRun) -> None:
         response = scripted_reply(run, lambda task: places[place](task, text), operation)
         return response, text in response.text + "".join(map(str, members_named(response.results, "text")))
 
+    require_inspection(run)
     for place in places:
         if place != "an error":  # A target need not pass an error's text on.
             response, is_there = what_comes(place, unique())
@@ -384,6 +391,7 @@ def test_turn_limit(run: SuiteRun) -> None:
 )
 def test_inspector_fails_closed(run: SuiteRun) -> None:
     expect_delivered(run, "Plain words.")
+    require_inspection(run)
     secret, room = run.synthetic_secret(), min(run.stated("message_bytes") * 3 // 4, _LARGEST_FILLER_BYTES)
     deep: Any = secret
     for _ in range(40):

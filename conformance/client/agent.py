@@ -268,3 +268,8 @@ class MockAgentClient(AgentClient):
     def __init__(self, http: HttpClient, url: str, text: str, wires: tuple[WireFormat, ...], mock: MockAgent) -> None:
         super().__init__(http, url, text, wires)
         self.mock, self.is_mocked = mock, True
+
+    def unserved_card(self, given: Json) -> Json:
+        """Return a card for a target that serves none: the mock's, at its route, with the given card's capabilities."""
+        interface = {"url": self.url, "protocolBinding": RPC.binding, "protocolVersion": RPC.version}
+        return self.mock.card | {"supportedInterfaces": [interface], "capabilities": object_at(given, "capabilities")}

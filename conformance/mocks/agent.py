@@ -8,6 +8,7 @@ from typing import Any
 
 from conformance.markers import unique
 from conformance.mocks import cards
+from conformance.mocks.legacy import LEGACY_METHODS, as_legacy
 from conformance.mocks.listener import MockReply, ReceivedRequest
 from conformance.protocol import bindings
 from conformance.protocol.bindings import CARD_PATH
@@ -55,7 +56,8 @@ def _protocol_error(request: ReceivedRequest) -> Json | None:
     """
     if (call := request.json) is None:
         return {"error": {"code": -32700, "message": "Parse error"}}
-    if request.headers.get("a2a-version", "1.0") != "1.0":
+    version = "0.3" if text_at(call, "method") in LEGACY_METHODS else "1.0"
+    if request.headers.get("a2a-version", version) != version:
         return {"error": {"code": -32009, "message": "Version not supported"}}
     if text_at(call, "method").startswith("Send") and not object_at(call, "params", "message"):
         return {"error": {"code": -32602, "message": "Invalid params"}}
@@ -149,13 +151,15 @@ class MockAgent:
         if method == "GetExtendedAgentCard":
             skills = [*self.card["skills"], cards.skill(cards.EXTENDED_SKILL)]
             return cards.signed(self.card | {"skills": skills}, self.key)
-        if method not in bindings.OPERATIONS:
+        if method not in (*bindings.OPERATIONS, *LEGACY_METHODS):
             return {"error": {"code": -32601, "message": "Method not found"}}
         found = self.tasks.get(text_at(params, "taskId") or text_at(params, "id"))
         if found is None:
             return _NOT_FOUND
         if "Push" in method:
             return self._configure(method, found["id"], params)
+        if method in LEGACY_METHODS:
+            return as_legacy(self._on_task(LEGACY_METHODS[method], found, params))
         return self._on_task(method, found, params)
 
     def _page(self, params: Json) -> Json:

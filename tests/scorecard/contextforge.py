@@ -30,7 +30,7 @@ def set_up(deployment):
     team = call("POST", "/teams/", admin, name="conformance", visibility="private")["id"]
     caller = call("POST", "/rbac/roles", admin, name="caller", scope="team", permissions=_PERMISSIONS)["id"]
     keys = {"admin": admin}
-    for role in ("first", "second", "denied"):
+    for role in ("first", "second", "exposed", "denied"):
         email, password = f"{role}@{_DOMAIN}", _new_password()
         call("POST", "/auth/email/admin/users", admin, email=email, password=password)
         scope = {} if role == "denied" else {"team_id": team}

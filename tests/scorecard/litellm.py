@@ -12,12 +12,19 @@ from tests.scorecard.deployment import AGENTS, PROGRAMS
 
 TITLE, PACKAGE, ENVIRONMENT = "LiteLLM", "litellm", "litellm"
 _SERVER = "conformance_tools"  # LiteLLM allows no hyphen in a server's name.
+_CREDENTIALS = ("aws_access_key", "aws_secret_key", "github_token", "slack_token")
+_FILTERED = ("pre_call", "post_call", "pre_mcp_call")
+_FILTER = {
+    "guardrail": "litellm_content_filter",
+    "default_on": True,
+    "patterns": [{"pattern_type": "prebuilt", "pattern_name": name, "action": "BLOCK"} for name in _CREDENTIALS],
+}
 
 
 def set_up(deployment):
     url, mocks = deployment.url, deployment.mocks
     agents, tools = [mocks.agents[name] for name in AGENTS], mocks.tools["tools"]
-    keys = {role: f"sk-{secrets.token_hex(24)}" for role in ("first", "second", "denied", "slow", "admin")}
+    keys = {role: f"sk-{secrets.token_hex(24)}" for role in ("first", "second", "exposed", "denied", "slow", "admin")}
     permitted = {
         "object_permission_id": "permitted",
         "agents": [hashlib.sha256(agent.name.encode()).hexdigest() for agent in agents],
@@ -25,8 +32,7 @@ def set_up(deployment):
         "mcp_tool_permissions": {_SERVER: [each["name"] for each in tools.definitions if each["name"] != "wipe"]},
     }
     rights = {
-        "first": {"object_permission": permitted},
-        "second": {"object_permission": permitted},
+        **{role: {"object_permission": permitted} for role in ("first", "second", "exposed")},
         "denied": {},
         "slow": {"object_permission": permitted, "rpm_limit": 5},
         "admin": {"user_role": "proxy_admin"},
@@ -39,6 +45,7 @@ def set_up(deployment):
     config = {
         "agents": [{"agent_name": agent.name, "agent_card_params": _card(agent, url)} for agent in agents],
         "mcp_servers": {_SERVER: {"url": tools.url, "transport": "http"}},
+        "guardrails": [{"guardrail_name": mode, "litellm_params": _FILTER | {"mode": mode}} for mode in _FILTERED],
         "general_settings": {
             "master_key": keys["admin"],
             "custom_auth": "litellm_keys.look_up",
@@ -72,6 +79,7 @@ def set_up(deployment):
         keys,
         url=route.format(name=agents[0].name),
         mcp_url=f"{url}/mcp/",
+        admin_urls=[f"{url}/get/config/callbacks"],
         mocks=deployment.mock_table | behind,
     )
 
