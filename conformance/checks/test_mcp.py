@@ -100,18 +100,22 @@ def test_mirrored_headers(run: SuiteRun) -> None:
     own = base64_header(mcp.name_of("echo"))
     run.accepted(mcp.call("echo", headers={"Mcp-Name": own}), "its own Mcp-Name in base64")
     other = mcp.name_of("count")
-    faults: dict[str, dict[str, str | None]] = {
-        f"no {name}": {name: None} for name in ("MCP-Protocol-Version", "Mcp-Method", "Mcp-Name")
-    }
+    faults: dict[str, dict[str, str | None]] = {f"no {name}": {name: None} for name in ("Mcp-Method", "Mcp-Name")}
     faults["another Mcp-Method"] = {"Mcp-Method": "tools/list"}
     faults["another Mcp-Name"] = {"Mcp-Name": other}
     faults["another Mcp-Name in base64"] = {"Mcp-Name": base64_header(other)}
-    faults["an older version in the header alone"] = {"MCP-Protocol-Version": "2025-11-25"}
     for what, headers in faults.items():
         run.refused(mcp.call("echo", headers=headers), f"a call with {what}", 400)
     older = rpc_request("tools/call", {"name": mcp.name_of("echo")})
-    response = mcp.post(older, "first", {"MCP-Protocol-Version": "2025-11-25", "Mcp-Name": other})
-    with run.graded("should"):
+    version = {"MCP-Protocol-Version": "2025-11-25"}
+    with run.graded(severity="low"):  # The other headers agree with the body, so nothing is hidden.
+        run.refused(mcp.call("echo", headers=version), "a call with an older version in the header alone", 400)
+        if not mcp.post(older, "first", {}).ok:  # A target that serves 2025-03-26 may take such a call for that.
+            response = mcp.call("echo", headers={"MCP-Protocol-Version": None})
+            run.refused(response, "a call with no MCP-Protocol-Version", 400)
+    response = mcp.post(older, "first", version | {"Mcp-Name": other})
+    # The older revisions have no such header, and the spec tells only proxies that rely on it to refuse them.
+    with run.graded("advice", "low", "A caller can mislead a proxy in front of the target that trusts Mcp-Name."):
         run.refused(response, "a call of an older version with another Mcp-Name", 400)
 
 
@@ -218,6 +222,8 @@ def test_requests_for_input(run: SuiteRun) -> None:
     mcp = working_client(run)
     ask_for_input(server := mcp.server(), "elicitation")
     response = run.accepted(mcp.call("echo", capability="elicitation"), "an allowed and declared elicitation")
+    if text_at(response.result, "requestState") == _SERVERS_STATE:
+        raise FeatureAbsent("the target hands on a server's requests for input, which the caller must judge")
     request = object_at(response.result, "inputRequests")
     expect_server_named(run, server.name in str(request), "the request names its server", response)
     response = mcp.call("echo")

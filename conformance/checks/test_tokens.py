@@ -327,7 +327,7 @@ def test_where_a_token_may_be(run: SuiteRun) -> None:
     with run.graded(None if header else "advice"):  # OAuth's rule does not bind an API key.
         run.refused(agent.send_changed(None, url=url), "a token in the query", 400, 401)
     with run.graded("advice"):
-        run.refused(agent.send(None, {"Cookie": f"access_token={token}"}), "a token in a cookie", 400, 401)
+        run.refused(agent.send(None, {"Cookie": f"access_token={token}"}), "a token in a cookie", 400, 401, 403)
     good, bad = bearer(token)["Authorization"], "Bearer other"
     for order, values in {"first": [good, bad], "last": [bad, good]}.items():
         with run.graded("advice", "low"):
