@@ -63,6 +63,7 @@ class StarterFile:
         login = self._login
         has_the_grant = not login.metadata or "client_credentials" in list_at(login.metadata, "grant_types_supported")
         self._is_oauth = bool(keys[0].client_id or (login.issuer and has_the_grant and not login.is_accepted))
+        self._has_only_a_certificate = bool("certificate" in given and probe.is_open and not keys[0].value)
         others = self._other_origins()
         self._own = [each for each in others if self._is_own(each)]
         self._foreign = [each for each in others if each not in self._own]
@@ -106,7 +107,8 @@ class StarterFile:
         if self._is_this_gateway:
             lines.append("an a2a-gateway, with its memory and admin URLs")
         if probe.is_open:
-            lines.append("it answers a call that has no credential")
+            held = "only the certificate" if "certificate" in self._given else "no credential"
+            lines.append(f"it answers a call that has {held}")
         if login.is_accepted:
             how = f"for the client {self._keys[0].client_id}" if self._keys[0].client_id else f"in {login.headers[0]}"
             lines.append(f"it takes the key from {self._keys[0].variable}, {how}")
@@ -145,6 +147,11 @@ class StarterFile:
             keys["card"] = probe.card_url
         for name, value in self._given.items():
             keys[name] = _path_from(folder.resolve(), value.resolve()) if isinstance(value, Path) else value
+        clients = [*map(self._client, ("first", "second"), self._keys)]
+        if self._has_only_a_certificate:  # It is then a client's identity, which an anonymous request must lack.
+            first = tomlkit.inline_table()
+            first.update({name: keys.pop(name) for name in ("certificate", "certificate_key") if name in keys})
+            clients = [f"first = {first.as_string()}\n", '# second = {certificate = "second.pem"}\n']
         keys |= ({"mcp_url": probe.mcp_url} if probe.mcp_url else {}) | ({"origins": self._own} if self._own else {})
         parts = [
             _comment("What the conformance suite is to check. `conformance init FILE` writes an example of every key."),
@@ -156,7 +163,7 @@ class StarterFile:
             parts.append(f"# {tomlkit.dumps({'origins': self._own + self._foreign})}")
         if self._is_this_gateway:
             parts.append(f"\n{tomlkit.dumps(self._gateway_keys())}")
-        return "".join([*parts, "\n[clients]\n", *map(self._client, ("first", "second"), self._keys)])
+        return "".join([*parts, "\n[clients]\n", *clients])
 
     def _gateway_keys(self) -> Json:
         base = self._probe.base

@@ -165,14 +165,15 @@ def test_the_endpoints_of_an_issuer_that_the_file_names_may_be_at_another_origin
         (None, False, ["0.3"], []),
     ],
 )
-def test_only_a_version_that_the_card_declares_is_checked(version, keeps_interfaces, spoken, run_checks, mocked):
+def test_only_a_version_that_the_card_declares_is_checked(
+    version, keeps_interfaces, spoken, run_checks, mocked, monkeypatch
+):
     card = mocked.mocks.agents["echo"].card
     card = card | {"url": interfaces_in(card)[0]["url"], "protocolVersion": version}
-    agent, before = mocked.agent_at(mocked.target.url), mocked.agent
+    agent = mocked.agent_at(mocked.target.url)
     agent.card = card if keeps_interfaces else card | {"supportedInterfaces": None}
     assert [wire.version for wire in agent.interfaces] == spoken
-    mocked.agent = agent
+    monkeypatch.setattr(mocked, "endpoint", agent)
     ids = ["PRO-11", "PRO-21", "PRO-31", "PRO-41"]
     found = outcomes(mocked, *ids)
-    mocked.agent = before
     assert [each for each, outcome in zip(ids, found, strict=True) if outcome != "absent"] == run_checks
