@@ -115,6 +115,7 @@ def test_an_unknown_id_in_the_accepted_failures_is_a_mistake(tmp_path):
     [
         ((), 2, "give a URL, --target FILE or --self"),
         (("--self", "--only", "TOK-99"), 2, "no check or area TOK-99"),
+        (("--self", "--skip", "TOK-99"), 2, "--skip: there is no check or area TOK-99"),
         (("--target", "absent.toml"), 78, "absent.toml: No such file"),
         (("--self", "--program", 'a "b'), 2, "--program"),
         (("--target", "unset.toml"), 78, "clients.first: its variable must hold one line"),
