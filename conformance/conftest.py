@@ -145,6 +145,7 @@ def runner(request: pytest.FixtureRequest) -> Iterator[CheckRunner]:
         report = Report(run.target.url or run.endpoint.url, profile, f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC")
         report.stated = run.target.stated.model_dump(exclude_none=True)
         report.target_file = option.target
+        report.supplied = {need for each in all_checks() for need in each.needs if getattr(run.target, need)}
         request.config.stash[_REPORT] = report
         waiting = [entry for item in request.session.items if (entry := _check_of(item)) and entry.waits_for]
         skipped = request.config.stash[_SKIPPED]

@@ -109,6 +109,8 @@ class Report:
     causes: list[Cause] = field(default_factory=list)
     """The faults that kept checks from running. Any of them fails the run."""
     target_file: Path | None = None
+    supplied: set[str] = field(default_factory=set)
+    """Which of the checks' needs, such as "mocks", the target file has."""
 
     @property
     def counts(self) -> dict[Outcome, int]:

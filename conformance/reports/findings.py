@@ -69,7 +69,7 @@ class ReasonGroup:
     reason: str
     results: list[CheckResult]
     needing_more: int
-    """How many of the checks lack more than one thing. A reason names only the first thing that its check lacks."""
+    """How many of the checks also lack a table of the target file that the reason does not name."""
 
 
 def findings_in(report: Report) -> list[Finding]:
@@ -88,12 +88,16 @@ def causes_in(report: Report) -> list[tuple[Cause, list[CheckResult]]]:
 
 def by_reason(report: Report, outcome: Outcome) -> list[ReasonGroup]:
     """Group the checks that have this outcome and no cause. The group that is the quickest to cover is first."""
-    supplied = {need for each in report.results if each.outcome == "pass" for need in each.check.needs}
+    # A target that asks for no credential passes checks without the clients that they need elsewhere.
+    supplied = report.supplied.union(*(each.check.needs for each in report.results if each.outcome == "pass"))
     chosen = (each for each in report.results if each.outcome == outcome and not each.cause)
     groups = []
     for results in _grouped(chosen, lambda each: each.reason):
-        needing_more = sum(len(set(each.check.needs) - supplied) > 1 for each in results if outcome == "not_run")
-        groups.append(ReasonGroup(results[0].reason, results, needing_more))
+        reason = results[0].reason
+        lacking = (
+            [need for need in each.check.needs if need not in supplied and f"[{need}" not in reason] for each in results
+        )
+        groups.append(ReasonGroup(reason, results, sum(map(bool, lacking)) if outcome == "not_run" else 0))
     return sorted(groups, key=lambda group: (group.needing_more - len(group.results), -len(group.results)))
 
 

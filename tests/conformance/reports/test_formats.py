@@ -100,6 +100,8 @@ def test_a_run_of_few_checks_says_so_and_names_the_best_next_step():
     lacking += [ended(each, "not_run", "give [clients.first]") for each in ("TOK-01", "TOK-02")]
     report = report_of(ended("CRD-02", "pass"), *lacking, left_out=4)
     assert [each.reason for each in by_reason(report, "not_run")] == ["give [clients.first]", "give [mocks]"]
+    with_clients = by_reason(replace(report, supplied={"clients"}), "not_run")[0]
+    assert (with_clients.reason, with_clients.needing_more) == ("give [mocks]", 0)
     for text in (printed(report), html.render(report), sarif.render(report)):
         assert "This is a partial result: 1 of the 10 checks passed or failed" in text
     assert coverage_warning(report_of(ended("CRD-02", "pass"), ended("CRD-14", "absent"))) == ""
