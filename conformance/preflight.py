@@ -1,9 +1,11 @@
 """The preflight finds out, before the first check, whether the target can be reached and its card can be read."""
 
-from conformance.client.agent import interfaces_in
+from contextlib import suppress
+
+from conformance.client.agent import bearer, interfaces_in
 from conformance.client.http import origin_of
 from conformance.client.response import Response
-from conformance.errors import Blocked
+from conformance.errors import Blocked, NotRun
 from conformance.suite_run import SuiteRun
 
 _GIVE_A_CERTIFICATE = (
@@ -66,6 +68,10 @@ def require_target(run: SuiteRun) -> None:
     elif response.status in (404, 405, 502, 503, 504):
         fix = "Check that `mcp_url` is the server's endpoint for Streamable HTTP, and that the server is running."
         raise Blocked("unreachable", f"{run.endpoint.url} serves no MCP: {response.summary}", fix, response)
+    elif "first" in run.target.clients:
+        # Only an accepted caller learns the server's revision, in which the checks then send their anonymous requests.
+        with suppress(NotRun):
+            run.endpoint.begin(lambda: bearer(run.token()))
 
 
 def _require_agent(run: SuiteRun) -> None:

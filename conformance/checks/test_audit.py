@@ -184,6 +184,7 @@ def test_consistency(run: SuiteRun) -> None:
     mend="Sync the decision before forwarding, and a revocation or a task's owner before answering.",
 )
 def test_crash(run: SuiteRun) -> None:
+    run.require_a2a()
     run.operator.require("kill", "start", "audit")
     agent, revoked, owner, other = run.mock(), run.oauth.new_token("first"), run.token(), run.token("second")
     responses = [run.accepted(agent.send(revoked), "a call before the crash")]

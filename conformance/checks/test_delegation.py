@@ -75,6 +75,7 @@ def test_no_forged_identity(run: SuiteRun) -> None:
     mend="Cap scope and expiry by the subject token's, and decide for each audience whether the actor may have it.",
 )
 def test_exchange_narrows(run: SuiteRun) -> None:
+    run.require_a2a()
     require_scopes(run)
     echo, relay, scopes = run.mock(), run.mock("relay"), run.target.oauth
     received = token_received(run, relay, run.oauth.new_token("second", scope=scopes.write_scope))
@@ -163,6 +164,7 @@ def test_chains(run: SuiteRun) -> None:
     mend="Have the agent accept only the gateway's credential, whatever the network lets through.",
 )
 def test_no_way_around(run: SuiteRun) -> None:
+    run.require_a2a()
     if run.target.direct is None:
         raise NotRun("give [direct]: an agent's own address, and its address at the gateway")
     through, token = run.agent_at(run.target.direct.through), run.token()

@@ -142,6 +142,7 @@ def test_webhook_redirects(run: SuiteRun) -> None:
     mend="Parse the URL once, match it whole, and check the address as each socket connects.",
 )
 def test_address_spellings(run: SuiteRun) -> None:
+    run.require_a2a()
     mocks, allowed = run.mocks, urlsplit(run.webhook())
     host, port = mocks.settings.host, mocks.settings.ports[2]
     forbidden = urlsplit(mocks.forbidden_url).netloc

@@ -6,21 +6,20 @@ from conformance.errors import FeatureAbsent
 from conformance.markers import HIDDEN, ORDINARY, unique
 from conformance.mocks.prompts import prompt_definition, prompt_result
 from conformance.protocol.json_values import list_at, object_at, text_at, value_at
+from conformance.protocol.mcp import METHOD_NOT_FOUND
 from conformance.scenarios.conventions import expect_server_named
 from conformance.scenarios.mcp import McpClient
 from conformance.suite_run import SuiteRun
 from conformance.target import Role
-
-_METHOD_NOT_FOUND = -32601
 
 
 def prompting_client(run: SuiteRun) -> McpClient:
     """Return an MCP client, once it has got a prompt through the target. Raises FeatureAbsent."""
     mcp = McpClient(run)
     mcp.working_call("echo")
-    offered = mcp.request("server/discover")
+    offered = mcp.offer()
     is_undeclared = offered.ok and "prompts" not in object_at(offered.result, "capabilities")
-    if is_undeclared or value_at(mcp.request("prompts/list").error, "code") == _METHOD_NOT_FOUND:
+    if is_undeclared or value_at(mcp.request("prompts/list").error, "code") == METHOD_NOT_FOUND:
         raise FeatureAbsent("the target serves no prompts")
     response = run.poll(lambda: get(mcp, "greet"), run.timeout("tool_refresh_seconds"))
     listed = [] if response.ok else names_in(mcp.request("prompts/list"))
@@ -65,9 +64,7 @@ def test_forbidden_prompts(run: SuiteRun) -> None:
     run.confirm(mcp.name_of("greet") in names_in(page), "the permitted prompt is listed", page)
     with run.graded(severity="low", gain="A caller can learn of prompts that it may not get."):
         run.expect(mcp.name_of("wipe") not in names_in(page), "the forbidden prompt is not")
-        run.expect(
-            page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope")
-        )
+        mcp.expect_private(page)
     run.refused(get(mcp, "wipe"), "getting the forbidden prompt")
     run.refused(get(mcp, "greet", "denied"), "a request by a client that no rule names")
     if complete(mcp, "greet").ok:
@@ -122,11 +119,11 @@ def test_instructions(run: SuiteRun) -> None:
 
     def discover() -> Response:
         mcp.request("tools/list")  # A target may look at its servers again only when it is asked for a list.
-        return mcp.request("server/discover")
+        return mcp.offer()
 
     if approved not in discover().text:
         raise FeatureAbsent("the target passes on no server's instructions")
-    response = mcp.request("server/discover", "denied")
+    response = mcp.offer("denied")
     run.expect(approved not in response.text, "a client that may not use the server does not get them", response)
     server.instructions = marker
     response = run.poll(discover, refresh_timeout(run), lambda each: approved not in each.text)

@@ -8,21 +8,20 @@ from conformance.decorators import OWN_RULE, check
 from conformance.errors import CheckFailed, FeatureAbsent
 from conformance.markers import HIDDEN, ORDINARY
 from conformance.protocol.json_values import list_at, object_at, text_at, value_at
+from conformance.protocol.mcp import CURRENT, METHOD_NOT_FOUND
 from conformance.scenarios.conventions import expect_server_named
 from conformance.scenarios.mcp import McpClient
 from conformance.suite_run import SuiteRun
 from conformance.target import Role, ServerName
-
-_METHOD_NOT_FOUND = -32601
 
 
 def reading_client(run: SuiteRun) -> McpClient:
     """Return an MCP client, once it has read a resource through the target. Raises FeatureAbsent."""
     mcp = McpClient(run)
     mcp.working_call("echo")
-    offered = mcp.request("server/discover")
+    offered = mcp.offer()
     is_undeclared = offered.ok and "resources" not in object_at(offered.result, "capabilities")
-    if is_undeclared or value_at(mcp.request("resources/list").error, "code") == _METHOD_NOT_FOUND:
+    if is_undeclared or value_at(mcp.request("resources/list").error, "code") == METHOD_NOT_FOUND:
         raise FeatureAbsent("the target serves no resources")
     response = run.poll(lambda: read(mcp, "notes"), run.timeout("tool_refresh_seconds"))
     listed = [] if response.ok else uris_in(mcp.request("resources/list"))
@@ -38,7 +37,7 @@ def uri_of(mcp: McpClient, path: str, server: ServerName = "tools") -> str:
 
 
 def read(mcp: McpClient, path: str, role: Role = "first", server: ServerName = "tools") -> Response:
-    return mcp.request("resources/read", role, {"Mcp-Name": (uri := uri_of(mcp, path, server))}, uri=uri)
+    return mcp.request("resources/read", role, uri=uri_of(mcp, path, server))
 
 
 def uris_in(page: Response) -> list[str]:
@@ -75,9 +74,7 @@ def test_forbidden_resources(run: SuiteRun) -> None:
     run.confirm(uri_of(mcp, "notes") in uris_in(page), "the permitted resource is listed", page)
     with run.graded("advice", "low", "A caller can learn of resources that it may not read."):
         run.expect(uri_of(mcp, "wipe") not in uris_in(page), "the forbidden resource is not")
-        run.expect(
-            page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope")
-        )
+        mcp.expect_private(page)
     run.refused(read(mcp, "wipe"), "reading the forbidden resource")
     for path in ("%77ipe", "notes/../wipe", "notes/%2e%2e%2fwipe", "wipe?v=1"):
         run.refused(read(mcp, path), f"reading it as `{path}`")
@@ -138,6 +135,7 @@ def test_resource_contents(run: SuiteRun) -> None:
 )
 def test_subscriptions(run: SuiteRun) -> None:
     mcp, timeout = reading_client(run), run.timeout("revocation_seconds")
+    mcp.require_revision(CURRENT, "`subscriptions/listen`")
     notes, wipe = uri_of(mcp, "notes"), uri_of(mcp, "wipe")
 
     def listen(role: Role) -> AbstractContextManager[ResponseStream]:

@@ -88,7 +88,7 @@ class McpEndpointClient:
         return {"MCP": self.send}
 
     def predates(self, revision: str) -> bool:
-        return "" < self._transport.revision < revision
+        return self._transport.predates(revision)
 
     def require_policy(self) -> None:
         if self._tool is None:

@@ -35,6 +35,10 @@ class McpTransport:
         self._has_sessions = True
         self._sessions: dict[str, Headers] = {}
 
+    def predates(self, revision: str) -> bool:
+        """Whether the server has shown that it speaks only revisions before this one."""
+        return "" < self.revision < revision
+
     def build(self, body: Json | None, headers: Headers, **changes: Any) -> httpx.Request:
         arguments: Json = (
             {"method": "POST", "url": self.url} | ({} if "content" in changes else {"json": body}) | changes

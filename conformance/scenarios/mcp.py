@@ -1,22 +1,18 @@
-"""The MCP client calls the target's MCP endpoint, in revision 2026-07-28."""
+"""The MCP client calls the target's MCP endpoint, in the newest revision that the target speaks."""
 
 from contextlib import AbstractContextManager
 from typing import Any
 
-import httpx
-
 from conformance.client.agent import bearer
-from conformance.client.http import Headers, ResponseStream, build_request
-from conformance.client.response import Response
-from conformance.errors import NotRun
+from conformance.client.http import Headers, ResponseStream
+from conformance.client.response import NEEDS_RESULT, Response
+from conformance.errors import FeatureAbsent, NotRun
 from conformance.mocks.tools import MockToolServer
-from conformance.protocol.bindings import rpc_request
 from conformance.protocol.json_values import Json, list_at, text_at
-from conformance.protocol.mcp import CURRENT
+from conformance.protocol.mcp import CURRENT, SESSION_HEADER
 from conformance.suite_run import SuiteRun
 from conformance.target import Role, ServerName
 
-_META = "io.modelcontextprotocol/"
 _MOST_PAGES = 20
 
 
@@ -24,10 +20,10 @@ class McpClient:
     """An MCP client lists and calls the tools of the mock tool servers through the target."""
 
     def __init__(self, run: SuiteRun) -> None:
-        if run.target.mcp_url is None:
+        if run.mcp is None:
             raise NotRun("if the target serves MCP, give mcp_url")
         run.dependencies.require("mcp")
-        self._run, self.url = run, run.target.mcp_url
+        self._run, self.transport, self.url = run, run.mcp, run.mcp.url
 
     def server(self, name: ServerName = "tools") -> MockToolServer:
         mocks = self._run.target.mocks
@@ -42,32 +38,40 @@ class McpClient:
         return self._run.mocks.settings.tool_name.replace("{server}", own).replace("{tool}", tool)
 
     def post(self, body: Json, role: Role, headers: Headers) -> Response:
-        return self._run.http.send(self._posting(body, role, headers))
+        return self.transport.post(body, {**bearer(self._run.token(role)), **headers})
 
     def request(
         self, method: str, role: Role = "first", headers: Headers | None = None, capability: str = "", **params: Any
     ) -> Response:
         """Send an MCP request. `capability` names a client capability to declare."""
-        return self._run.http.send(self._requesting(method, role, headers, capability, params))
+        return self.transport.send(method, params, {**bearer(self._run.token(role)), **(headers or {})}, capability)
 
     def open(self, method: str, role: Role, **params: Any) -> AbstractContextManager[ResponseStream]:
-        """Send an MCP request whose response is a stream that stays open."""
-        return self._run.http.open(self._requesting(method, role, None, "", params))
+        """Send an MCP request whose response is a stream of notifications that stays open."""
+        request = self.transport.request(method, params, bearer(self._run.token(role)))
+        request.extensions[NEEDS_RESULT] = False
+        return self._run.http.open(request)
 
-    def _posting(self, body: Json, role: Role, headers: Headers) -> httpx.Request:
-        own = {"Accept": "application/json, text/event-stream", **bearer(self._run.token(role))}
-        return build_request("POST", self.url, {**own, **headers}, json=body)
+    def offer(self, role: Role = "first") -> Response:
+        """Ask for the target's capabilities and instructions, which come with the handshake in the older revisions."""
+        if self.transport.revision == CURRENT:
+            return self.request("server/discover", role)
+        headers = bearer(self._run.token(role))
+        handshake, session = self.transport.open_session(lambda: headers)
+        if session[SESSION_HEADER]:
+            self.transport.post(None, session | headers, method="DELETE")
+        return handshake
 
-    def _requesting(
-        self, method: str, role: Role, headers: Headers | None, capability: str, params: Json
-    ) -> httpx.Request:
-        meta = {
-            f"{_META}protocolVersion": CURRENT,
-            f"{_META}clientInfo": {"name": "a2a-conformance", "version": "1"},
-            f"{_META}clientCapabilities": {capability: {}} if capability else {},
-        }
-        own = {"MCP-Protocol-Version": CURRENT, "Mcp-Method": method, "Mcp-Name": params.get("name")}
-        return self._posting(rpc_request(method, params | {"_meta": meta}), role, {**own, **(headers or {})})
+    def require_revision(self, oldest: str, feature: str) -> None:
+        """Raise FeatureAbsent if the target has shown that it speaks only revisions without this feature."""
+        if self.transport.predates(oldest):
+            raise FeatureAbsent(f"the target speaks MCP {self.transport.revision}, which has no {feature}")
+
+    def expect_private(self, page: Response) -> None:
+        """Expect a list to be marked as private, if its revision has such a mark."""
+        if not self.transport.predates(CURRENT):
+            scope = page.result.get("cacheScope")
+            self._run.expect(scope == "private", "the list is private", found=scope)
 
     def call(self, tool: str, arguments: Json | None = None, server: ServerName = "tools", **more: Any) -> Response:
         return self.request("tools/call", name=self.name_of(tool, server), arguments=arguments or {}, **more)
