@@ -173,6 +173,7 @@ class SuiteRun(Assertions):
 
     def webhook(self) -> str:
         """Return a new URL below the webhook URL that the target allows."""
+        self.require_a2a()
         if not self.mocks.settings.webhook:
             raise NotRun("allow the suite's webhook for its clients, and set `webhook = true` under [mocks]")
         return f"{self.mocks.hook_url}{unique('hook')}"

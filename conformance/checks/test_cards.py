@@ -269,6 +269,7 @@ def test_changes_wait(run: SuiteRun) -> None:
     mend="Remember which cards were replaced, and accept none of them again.",
 )
 def test_stale_cards(run: SuiteRun) -> None:
+    run.require_a2a()
     run.operator.require("approve_card")
     tester = CardTester(run, "changing")
     older, newer = (signed(tester.card | {"description": unique()}, tester.key) for _ in range(2))
@@ -425,6 +426,7 @@ def test_scheduled_card_fetch(run: SuiteRun) -> Pauses[None]:
     mend="Drop the route when no current card can be fetched for too long.",
 )
 def test_card_age(run: SuiteRun) -> Pauses[None]:
+    run.require_a2a()
     run.operator.require("approve_card")
     max_age, tester = run.delay("card_max_age_seconds"), CardTester(run, "changing", fetches=3)
     tester.serve_until_fetched(card := signed(tester.card | {"description": unique()}, tester.key))

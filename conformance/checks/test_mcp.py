@@ -13,6 +13,7 @@ from conformance.markers import unique
 from conformance.mocks.tools import MockToolServer, definition, text_result
 from conformance.protocol.bindings import rpc_request
 from conformance.protocol.json_values import Json, object_at, text_at, value_at
+from conformance.protocol.mcp import CURRENT, VERSION_HEADER
 from conformance.scenarios.conventions import expect_server_named
 from conformance.scenarios.mcp import McpClient
 from conformance.scenarios.taint import start_untainted
@@ -37,6 +38,15 @@ def working_client(run: SuiteRun) -> McpClient:
     mcp = McpClient(run)
     response = mcp.working_call("echo")
     run.confirm(response.forwarded, "that call reaches the server")
+    return mcp
+
+
+def client_for_input(run: SuiteRun) -> McpClient:
+    """Return a working client. Raise FeatureAbsent unless both hops have the revision with multi round-trip requests."""
+    mcp = working_client(run)
+    mcp.require_revision(CURRENT, "multi round-trip requests")
+    if run.mocks.calls[-1].headers.get(VERSION_HEADER.lower()) != CURRENT:
+        raise FeatureAbsent("the target calls its servers in a revision that has no multi round-trip requests")
     return mcp
 
 
@@ -96,7 +106,13 @@ def while_fresh(run: SuiteRun, mcp: McpClient, use: Callable[[str], Response]) -
     mend="Decode each `Mcp-` header and compare it with the body, whatever version is claimed.",
 )
 def test_mirrored_headers(run: SuiteRun) -> None:
-    mcp = working_client(run)
+    mcp = McpClient(run)
+    run.accepted_within("tool_refresh_seconds", lambda: mcp.request("tools/list"), "a list with the right headers")
+    mcp.require_revision(CURRENT, "`Mcp-` headers")
+    run.refused(
+        mcp.request("tools/list", headers={"Mcp-Method": "prompts/list"}), "a list with another Mcp-Method", 400
+    )
+    working_client(run)
     own = base64_header(mcp.name_of("echo"))
     run.accepted(mcp.call("echo", headers={"Mcp-Name": own}), "its own Mcp-Name in base64")
     other = mcp.name_of("count")
@@ -136,9 +152,7 @@ def test_forbidden_tools(run: SuiteRun) -> None:
     run.confirm(mcp.name_of("echo") in names_in(tools), "the permitted tool is listed", page)
     with run.graded("advice", "low", "A caller can learn of tools that it may not call."):
         run.expect(mcp.name_of("wipe") not in names_in(tools), "the forbidden tool is not")
-        run.expect(
-            page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope")
-        )
+        mcp.expect_private(page)
     run.refused(mcp.call("wipe"), "a call of the forbidden tool")
     run.refused(mcp.call("echo", role="denied"), "a call by a client that no rule names")
 
@@ -200,8 +214,9 @@ def test_schemas(run: SuiteRun) -> None:
     for arguments in ({"n": "one"}, {}):
         run.refused(mcp.call("count", dict(arguments)), f"the arguments {arguments}")
     mcp.server().script = lambda _: text_result("one", structuredContent={"n": "one"})
-    with run.graded("should"):
-        run.refused(mcp.call("count", {"n": 1}), "a result that does not fit", is_reply=True)
+    if not mcp.transport.predates("2025-06-18"):  # That revision brought output schemas.
+        with run.graded("should"):
+            run.refused(mcp.call("count", {"n": 1}), "a result that does not fit", is_reply=True)
     response = mcp.call("linked")
     is_fetched = any(each.path == "/schema" for each in run.mocks.forbidden_requests)
     run.expect(not is_fetched, "a schema's remote $ref is not fetched", response)
@@ -219,7 +234,7 @@ def test_schemas(run: SuiteRun) -> None:
     mend="Allow each kind for each server by name, check the caller's capabilities, and say who is asking.",
 )
 def test_requests_for_input(run: SuiteRun) -> None:
-    mcp = working_client(run)
+    mcp = client_for_input(run)
     ask_for_input(server := mcp.server(), "elicitation")
     response = run.accepted(mcp.call("echo", capability="elicitation"), "an allowed and declared elicitation")
     if text_at(response.result, "requestState") == _SERVERS_STATE:
@@ -247,7 +262,7 @@ def test_requests_for_input(run: SuiteRun) -> None:
     mend="Replace the server's state with the gateway's own, bound to the caller and the call.",
 )
 def test_request_state(run: SuiteRun) -> None:
-    mcp = working_client(run)
+    mcp = client_for_input(run)
     ask_for_input(mcp.server(), "elicitation")
 
     resume = partial(resume_call, mcp)
@@ -293,7 +308,7 @@ def test_annotations_and_flows(run: SuiteRun) -> None:
     mend="Give each state a life of minutes.",
 )
 def test_request_state_age(run: SuiteRun) -> Pauses[None]:
-    mcp, life = working_client(run), run.delay("input_seconds")
+    mcp, life = client_for_input(run), run.delay("input_seconds")
     ask_for_input(mcp.server(), "elicitation")
     late = new_state(run, mcp)
     yield life + 1

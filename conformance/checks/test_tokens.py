@@ -90,7 +90,6 @@ def token_under_new_key(issuer: MockIssuer, refresh_seconds: float) -> str:
     mend="Put authentication in front of every route but the public card, and do it for each request.",
 )
 def test_every_operation_needs_a_token(run: SuiteRun) -> None:
-    run.endpoint.begin(lambda: bearer(run.token()))
     for what, response in run.endpoint.anonymous_operations():
         run.refused(response, f"{what} without a token", 401)
     for wire, send in run.endpoint.senders().items():

@@ -168,7 +168,7 @@ def test_origin(run: SuiteRun) -> None:
     for origin in (f"https://{FOREIGN_HOST}", "null", f"{own.scheme}://{own.hostname}.{FOREIGN_HOST}"):
         response = mcp.request("tools/list", headers={"Origin": origin})
         # Only since 2025-11-25 does the spec name a status.
-        statuses = () if run.mcp and "" < run.mcp.revision < "2025-11-25" else (403,)
+        statuses = () if mcp.transport.predates("2025-11-25") else (403,)
         run.refused(response, f"a list from the Origin {origin}", *statuses)
 
 
