@@ -19,7 +19,10 @@ OPEN = "no-authentication"
 RECOVERY_SECONDS: float = GRACE_SECONDS
 """A target that works again within this time has not stopped, so the check's failure stands."""
 _MOST_RATE_LIMITED_IN_A_ROW = 5
-_NEED_AUTHENTICATION = ("NET-03", "NET-05", "DSC-01", "DSC-02", "TOK", "POP", "AZN", "GRP-02", "GRP-03", "GRP-06")
+_NEED_AUTHENTICATION = (
+    *("NET-03", "NET-05", "DSC-01", "DSC-02", "TOK", "POP", "AZN"),
+    *("MCP-30", "MCP-31", "GRP-02", "GRP-03", "GRP-06"),
+)
 _NEED_IT_IN_PART = ("NET-04", "DLG-01", "CRD-02", "CRD-14")
 """What these checks expect to be refused needs authentication, but their other claims do not."""
 _NOT_ABOUT_THE_AGENT = ("AZN-13",)

@@ -89,8 +89,8 @@ def test_challenge(run: SuiteRun) -> None:
     mend="Turn those off at the authorization server, and list `grant_types_supported`, whose default has implicit.",
 )
 def test_issuer_metadata(run: SuiteRun) -> None:
+    metadata, issuer = run.oauth.metadata, text_at(run.oauth.metadata, "issuer")
     response = run.accepted(run.oauth.discovery, "reading the issuer's metadata")
-    metadata, issuer = response.json, text_at(response.json, "issuer")
     places = (well_known(issuer, SERVER_METADATA), issuer.rstrip("/") + OPENID_METADATA)
     is_its_own = str(response.request.url) in places
     run.expect(is_its_own, "`issuer` is the URL that the metadata is published for", response, issuer)

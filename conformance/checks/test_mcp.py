@@ -42,7 +42,7 @@ def working_client(run: SuiteRun) -> McpClient:
 
 
 def client_for_input(run: SuiteRun) -> McpClient:
-    """Return a working client. Raise FeatureAbsent unless both hops have the revision with multi round-trip requests."""
+    """Return a working client. Raise FeatureAbsent unless both hops can have multi round-trip requests."""
     mcp = working_client(run)
     mcp.require_revision(CURRENT, "multi round-trip requests")
     if run.mocks.calls[-1].headers.get(VERSION_HEADER.lower()) != CURRENT:

@@ -135,7 +135,11 @@ class OAuthClient:
 
     @property
     def metadata(self) -> Json:
-        return self.discovery.json
+        try:
+            return self.discovery.json
+        except CheckFailed as failure:
+            fix = "Serve the issuer's metadata (RFC 8414), or name the right issuer under [oauth]."
+            raise Blocked("issuer", str(failure), fix, None) from None
 
     @cached_property
     def _token_endpoint(self) -> str:
@@ -143,7 +147,7 @@ class OAuthClient:
         if given := self._target.oauth.token_endpoint:
             return given
         try:
-            return text_at(self.metadata, "token_endpoint")
+            return text_at(self.discovery.json, "token_endpoint")
         except (FeatureAbsent, CheckFailed):
             for flow in members_named(self._card, "clientCredentials"):
                 if url := text_at(flow, "tokenUrl"):

@@ -25,6 +25,7 @@ def output_of(response: Response) -> Json:
 
 def agent_with_skills(run: SuiteRun, family: str) -> AgentClient:
     """Return the agent at `memory_url`, if its card has skills whose names begin with this word."""
+    run.require_a2a()
     if run.target.memory_url is None:
         raise NotRun("if the target has shared memory, records or work items, give memory_url")
     agent = run.agent_at(run.target.memory_url)
