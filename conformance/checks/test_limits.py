@@ -59,16 +59,17 @@ def lasting_token(run: SuiteRun, agent: MockAgentClient, seconds: float) -> str:
     mend="Limit the rate for each authenticated caller, not for all together.",
 )
 def test_rate(run: SuiteRun) -> None:
-    agent, slow, other = run.agent, run.token("slow"), run.token()
+    agent, slow, other = run.endpoint, run.token("slow"), run.token()
     run.accepted(agent.send(slow), "the slow client's first call")
     for _ in range(_BURST):
-        response = run.http.send(agent.request("SendMessage", agent.message(), slow), retry=False)
+        response = run.http.send(agent.plain_request(slow), retry=False)
         if not response.ok:
             break
-    run.refused(response, f"the last of up to {_BURST} calls in a row", 429)
+    else:
+        agent.require_policy()
+    run.refused(response, f"the last of up to {_BURST} calls in a row", 429, *agent.error_statuses)
     for _ in range(3):  # A limit that all callers share could have room for one call by now.
-        request = agent.request("SendMessage", agent.message(), other)
-        run.accepted(run.http.send(request, retry=False), "another client's call just then")
+        run.accepted(run.http.send(agent.plain_request(other), retry=False), "another client's call just then")
 
 
 @check(

@@ -51,4 +51,4 @@ class ProtectedEndpoint(Protocol):
         """Whether the endpoint is an MCP server that speaks only revisions before this one."""
 
     def require_policy(self) -> None:
-        """Raise NotRun if a target may rightly answer the call for a client that has no rights."""
+        """Raise NotRun if a target may rightly answer the call whatever the client's rights and rate."""

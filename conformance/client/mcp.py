@@ -92,4 +92,4 @@ class McpEndpointClient:
 
     def require_policy(self) -> None:
         if self._tool is None:
-            raise NotRun("a server may list its tools for a client that cannot call them: give mcp_tool")
+            raise NotRun("a server may apply its rules and limits only to calls of tools: give mcp_tool")
