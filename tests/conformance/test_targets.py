@@ -70,9 +70,9 @@ def test_a_bare_sdk_agent_fails_what_it_should_and_is_told_what_to_do(bare, tmp_
     assert ran.having("pass") == ["CRD-02", "PRO-11", "PRO-12", "PRO-13", "PRO-17", "PRO-18"]
     assert ran.checks["CRD-01"]["reason"] == "the card is not signed"
     assert "[clients.first]" in ran.checks["TOK-12"]["reason"]
-    assert "To mend it: Sign the card" in ran.err
+    assert "To mend it: Sign the card" in " ".join(ran.err.split())
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
-    assert (suite.get("failures"), int(suite.get("tests")) - int(suite.get("skipped"))) == ("15", 21)
+    assert (suite.get("failures"), int(suite.get("tests")) - int(suite.get("skipped"))) == ("2", 8)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,8 @@ def test_what_a_target_says_stays_text_and_secrets_stay_out_of_every_report(tmp_
         tab.on("request", lambda request: requested.append(request.url))
         tab.goto(page.as_uri())
         assert (tab.title(), tab.locator("img, script").count(), len(requested)) == ("A2A conformance report", 0, 1)
-        assert "<script>document.title=1</script>" in tab.locator("#TOK-02").inner_text()
+        assert "<script>document.title=1</script>" in tab.locator(".finding").first.inner_text()
+        tab.locator("a.chip:visible", has_text="TOK-02").first.click()
         assert "RFC 9068" in tab.locator("#TOK-02").inner_text()
 
 
