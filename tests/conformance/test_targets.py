@@ -66,7 +66,8 @@ def test_a_bare_sdk_agent_fails_what_it_should_and_is_told_what_to_do(bare, tmp_
     assert (ran.code, ran.having("error"), len(ran.checks)) == (1, [], len(all_checks()))
     assert (ran.having("fail"), ran.causes) == (["CRD-01"], {"no-authentication": "critical"})
     explained = {check_id for check_id, check in ran.checks.items() if check["cause"]}
-    assert explained >= {"NET-03", "NET-04", "NET-05", "TOK-01", "TOK-02", "TOK-06", "AZN-03", "AZN-04", "AZN-05"}
+    assert explained >= {"NET-03", "NET-04", "NET-05", "TOK-01", "TOK-02", "TOK-06", "AZN-03", "AZN-04"}
+    assert "[mocks]" in ran.checks["AZN-05"]["reason"]
     assert ran.having("pass") == ["CRD-02", "PRO-11", "PRO-12", "PRO-13", "PRO-17", "PRO-18"]
     assert ran.checks["CRD-01"]["reason"] == "the card is not signed"
     assert "[clients.first]" in ran.checks["TOK-12"]["reason"]
