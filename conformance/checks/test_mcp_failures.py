@@ -6,6 +6,7 @@ from collections.abc import Callable
 from conformance.decorators import OWN_RULE, check
 from conformance.markers import unique
 from conformance.mocks.listener import MockReply, ReceivedRequest
+from conformance.scenarios.conventions import has_own_conventions
 from conformance.scenarios.mcp import McpClient
 from conformance.suite_run import SuiteRun
 
@@ -32,13 +33,15 @@ def test_at_most_once(run: SuiteRun) -> None:
     failures: dict[str, Callable[[ReceivedRequest], MockReply]] = {
         "a broken connection": _break_off,
         "HTTP 502": lambda _: MockReply(status=502),
-        "HTTP 400": lambda _: MockReply(status=400),
     }
+    if run.target.url and has_own_conventions(run.agent):  # Another product may take a 400 to mean that nothing ran.
+        failures["HTTP 400"] = lambda _: MockReply(status=400)
+    mcp.working_call("echo")
     for what, server.failure in failures.items():
         marker = unique()
         response = mcp.call("echo", {"text": marker})
         server.failure = None
-        run.accepted_within("tool_refresh_seconds", lambda: mcp.call("echo"), "the next call")
+        mcp.working_call("echo")
         runs = sum(marker.encode() in each.body for each in run.mocks.calls)
         run.expect(runs <= 1, f"a call that ends with {what} runs at most once", response, f"{runs} times")
         run.confirm(runs, f"the call that is to end with {what} reaches the server", response)

@@ -4,7 +4,7 @@ from conformance.client.agent import bearer
 from conformance.decorators import OWN_RULE, check
 from conformance.markers import unique
 from conformance.mocks.servers import PREFIX
-from conformance.protocol.json_values import text_at
+from conformance.protocol.json_values import Json, text_at
 from conformance.scenarios.exposure import exposed_client
 from conformance.scenarios.mcp import McpClient
 from conformance.scenarios.memory import observation
@@ -127,7 +127,7 @@ def test_run_endpoints(run: SuiteRun) -> None:
         run.refused(endpoint.read_file(run.oauth.new_token("checker", resource=endpoint.url)), "another client's call")
         writes = {"records__put": record | {"value": 1}, "work__checkpoint": claim | {"summary": "Done."}}
         for tool, arguments in writes.items():
-            call = {"name": tool, "arguments": arguments}
+            call: Json = {"name": tool, "arguments": arguments}
             run.accepted(mcp.request("tools/call", "second", **call), f"the runner's own call of {tool}")
             run.refused(endpoint.call(tool, arguments), f"{tool} at the run's endpoint")
             elsewhere = mcp.request("tools/call", "second", bearer(endpoint.token), **call)
