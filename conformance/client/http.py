@@ -2,6 +2,7 @@
 
 import importlib.util
 import json as json_module
+import os
 import socket
 import ssl
 import time
@@ -227,6 +228,8 @@ class HttpClient:
         if (key := (identity, is_grpc)) in self._transports:
             return self._transports[key]
         if is_grpc:
+            # Otherwise grpcio prints a line when a target closes a connection that was idle during a wait.
+            os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
             from conformance.client.grpc_transport import GrpcTransport
 
             self._transports[key] = GrpcTransport(self._roots, _RESPONSE_BYTES, self.credentials.certificate(identity))
