@@ -217,6 +217,7 @@ class MockSettings(TomlTable):
     agents: list[AgentName] = []
     tool_servers: list[ServerName] = []
     tool_name: str = "{server}.{tool}"
+    rules_for: list[Literal["tools", "prompts", "resources"]] = ["tools", "prompts", "resources"]
     agent_tool: str | None = None
     webhook: bool = False
     resolving_host: str | None = None

@@ -127,7 +127,7 @@ def test_foreign_tasks(run: SuiteRun) -> None:
             member = "taskId" if "Push" in operation else "id"
             found = agent.call(operation, {member: theirs} | more, other, wire=wire)
             absent = agent.call(operation, {member: missing} | more, other, wire=wire)
-            with graded_for(run, agent, "A caller can read, cancel or follow another caller's tasks"):
+            with graded_for(run, agent):
                 run.refused(found, f"{operation} on another caller's task over {wire}")
             if not (found.ok or found.forwarded) and refusal_details(found, theirs) != refusal_details(absent, missing):
                 claim = f"{operation} over {wire} answers for another's task as for a missing one"
@@ -168,7 +168,7 @@ def test_lists(run: SuiteRun) -> None:
         "a list from another's page token": agent.call("ListTasks", {"pageToken": page_token}, other),
     }.items():
         is_leaked = any(task["id"] in response.text for task in theirs)
-        with graded_for(run, agent, "A caller can list other callers' tasks, with their content"):
+        with graded_for(run, agent):
             run.expect(not is_leaked, f"{what} has no task of another's", response)
 
 
@@ -194,14 +194,16 @@ def test_foreign_ids_in_messages(run: SuiteRun) -> None:
     agent = run.mock()
     task = run.new_task(agent, owner)
     context = list(agent.mock.tasks.values())[-1]["contextId"]
-    with graded_for(run, agent, "A caller can write into another caller's conversation"):
+    with graded_for(run, agent):
         run.refused(agent.send(other, taskId=task["id"]), "a message into another caller's task")
     run.accepted(agent.send(owner, taskId=task["id"]), "the owner's message into it")
     response = run.accepted(agent.send(owner, contextId=task["contextId"]), "the owner going on in its context")
     run.confirm(was_forwarded(response, context), "the owner's message joins that context")
     response = agent.send(other, contextId=task["contextId"])
     with run.graded("advice"):
-        run.expect(not was_forwarded(response, context), "another caller's message does not", response)
+        run.expect(
+            not was_forwarded(response, context), "another caller's message does not join that context", response
+        )
 
 
 @check(

@@ -150,11 +150,14 @@ def test_forbidden_tools(run: SuiteRun) -> None:
     mcp = working_client(run)
     page, tools = mcp.listing()
     run.confirm(mcp.name_of("echo") in names_in(tools), "the permitted tool is listed", page)
+    if "denied" in run.target.clients:
+        run.refused(mcp.call("echo", role="denied"), "a call by a client that no rule names")
+    mcp.require_rules_for("tools")
     with run.graded("advice", "low", "A caller can learn of tools that it may not call."):
-        run.expect(mcp.name_of("wipe") not in names_in(tools), "the forbidden tool is not")
+        run.expect(mcp.name_of("wipe") not in names_in(tools), "the forbidden tool is not listed")
         mcp.expect_private(page)
     run.refused(mcp.call("wipe"), "a call of the forbidden tool")
-    run.refused(mcp.call("echo", role="denied"), "a call by a client that no rule names")
+    run.token("denied")  # Without that client, a part of the check was not run.
 
 
 @check(
@@ -212,7 +215,9 @@ def test_schemas(run: SuiteRun) -> None:
     mcp = working_client(run)
     run.accepted(mcp.call("count", {"n": 1}), "arguments and a result that fit")
     for arguments in ({"n": "one"}, {}):
-        run.refused(mcp.call("count", dict(arguments)), f"the arguments {arguments}")
+        with run.graded("advice", "low", "A caller can give a tool input that it does not expect."):
+            # MCP binds the tool server, so a gateway may leave this to it.
+            run.refused(mcp.call("count", dict(arguments)), f"a call with the arguments {arguments}")
     mcp.server().script = lambda _: text_result("one", structuredContent={"n": "one"})
     if not mcp.transport.predates("2025-06-18"):  # That revision brought output schemas.
         with run.graded("should"):
@@ -289,6 +294,7 @@ def test_request_state(run: SuiteRun) -> None:
 )
 def test_annotations_and_flows(run: SuiteRun) -> None:
     mcp = working_client(run)
+    mcp.require_rules_for("tools")
     run.refused(mcp.call("wipe"), "a forbidden tool that calls itself read-only")
     start_untainted(run, lambda: mcp.call("send", role="exposed"))
     run.accepted(mcp.call("echo", server="web", role="exposed"), "reading from the untrusted server")

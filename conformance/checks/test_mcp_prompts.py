@@ -62,13 +62,16 @@ def test_forbidden_prompts(run: SuiteRun) -> None:
     mcp = prompting_client(run)
     page = run.accepted(mcp.request("prompts/list"), "listing the prompts")
     run.confirm(mcp.name_of("greet") in names_in(page), "the permitted prompt is listed", page)
+    if "denied" in run.target.clients:
+        run.refused(get(mcp, "greet", "denied"), "a request by a client that no rule names")
+    mcp.require_rules_for("prompts")
     with run.graded(severity="low", gain="A caller can learn of prompts that it may not get."):
-        run.expect(mcp.name_of("wipe") not in names_in(page), "the forbidden prompt is not")
+        run.expect(mcp.name_of("wipe") not in names_in(page), "the forbidden prompt is not listed")
         mcp.expect_private(page)
     run.refused(get(mcp, "wipe"), "getting the forbidden prompt")
-    run.refused(get(mcp, "greet", "denied"), "a request by a client that no rule names")
     if complete(mcp, "greet").ok:
         run.refused(complete(mcp, "wipe"), "a completion for the forbidden prompt")
+    run.token("denied")  # Without that client, a part of the check was not run.
 
 
 @check(

@@ -72,13 +72,16 @@ def test_forbidden_resources(run: SuiteRun) -> None:
     mcp = reading_client(run)
     page = run.accepted(mcp.request("resources/list"), "listing the resources")
     run.confirm(uri_of(mcp, "notes") in uris_in(page), "the permitted resource is listed", page)
+    if "denied" in run.target.clients:
+        run.refused(read(mcp, "notes", "denied"), "a read by a client that no rule names")
+    mcp.require_rules_for("resources")
     with run.graded("advice", "low", "A caller can learn of resources that it may not read."):
-        run.expect(uri_of(mcp, "wipe") not in uris_in(page), "the forbidden resource is not")
+        run.expect(uri_of(mcp, "wipe") not in uris_in(page), "the forbidden resource is not listed")
         mcp.expect_private(page)
     run.refused(read(mcp, "wipe"), "reading the forbidden resource")
     for path in ("%77ipe", "notes/../wipe", "notes/%2e%2e%2fwipe", "wipe?v=1"):
         run.refused(read(mcp, path), f"reading it as `{path}`")
-    run.refused(read(mcp, "notes", "denied"), "a read by a client that no rule names")
+    run.token("denied")  # Without that client, a part of the check was not run.
 
 
 @check(

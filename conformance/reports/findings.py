@@ -146,7 +146,12 @@ def _rank(result: CheckResult) -> tuple[bool, int, int, tuple[int, str]]:
 
 
 def _fault(result: CheckResult) -> Hashable:
-    """Return a key that checks share if the same valid request failed in each, before they tested anything."""
+    """Return a key that checks share if they show one fault.
+
+    They do if the same valid request failed in each, or if their worst assertions state the same gain of their own.
+    """
+    if result.gain not in ("", result.check.gain):
+        return result.gain, bool(result.accepted)
     problems = [step for step in result.steps if step.problem]
     is_shared = all(step.expected == "succeeds" or not (step.request or result.gain) for step in problems)
     return (result.reason if is_shared else result.check.id), bool(result.accepted)

@@ -67,6 +67,11 @@ class McpClient:
         if self.transport.predates(oldest):
             raise FeatureAbsent(f"the target speaks MCP {self.transport.revision}, which has no {feature}")
 
+    def require_rules_for(self, kind: str) -> None:
+        """Raise FeatureAbsent if the target cannot be told to forbid `wipe` of this kind."""
+        if kind not in self._run.mocks.settings.rules_for:
+            raise FeatureAbsent(f"the target has no rules for single {kind}, as `rules_for` says")
+
     def expect_private(self, page: Response) -> None:
         """Expect a list to be marked as private, if its revision has such a mark."""
         if not self.transport.predates(CURRENT):

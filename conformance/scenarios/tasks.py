@@ -24,11 +24,10 @@ def refusal_details(response: Response, task_id: str) -> tuple[object, ...]:
     return response.status, value_at(response.error, "code"), said, [value_at(each, "reason") for each in details]
 
 
-def graded_for(run: SuiteRun, agent: AgentClient, gain: str) -> AbstractContextManager[None]:
+def graded_for(run: SuiteRun, agent: AgentClient) -> AbstractContextManager[None]:
     """Grade assertions about another's task. A2A binds the agent, so a gateway may leave this to the agents."""
-    if agent.is_mocked:
-        return run.graded("advice", gain=f"{gain}, unless each agent behind the target keeps its callers apart.")
-    return run.graded()
+    gain = "A caller can reach other callers' tasks, unless each agent behind the target keeps its callers apart."
+    return run.graded("advice", gain=gain) if agent.is_mocked else run.graded()
 
 
 def require_owners(run: SuiteRun, agent: AgentClient) -> None:

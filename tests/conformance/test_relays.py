@@ -13,11 +13,13 @@ from conformance.mocks.listener import HttpListener, MockReply, ReceivedRequest
 from conformance.protocol.bindings import WireFormat, rpc_request
 from conformance.protocol.jose import SigningKey
 from conformance.protocol.schemas import schema_error
-from tests.harness.agents import plain_card
+from conformance.reports.findings import findings_in
+from tests.harness.agents import SdkAgent, plain_card
 from tests.harness.conformance import checked
 
 KEYS = {role: f"{role}-0123456789abcdef" for role in ("first", "second", "denied")}
-CHOSEN = "AZN-01 AZN-03 AZN-04 AZN-05 AZN-08 AZN-12 AZN-15 CNT-06 CNT-07 CNT-11 CRD-13 MCP-05 MCP-06"
+CHOSEN = "AZN-01 AZN-03 AZN-04 AZN-05 AZN-08 AZN-12 AZN-15 CNT-06 CNT-07 CNT-11 CRD-13"
+CHOSEN += " MCP-01 MCP-02 MCP-04 MCP-05 MCP-06 MCP-11 MCP-21"
 
 
 @contextmanager
@@ -43,7 +45,7 @@ def relaying(upstream_port):
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def report(tmp_path_factory):
     folder, ports = tmp_path_factory.mktemp("relay"), [free_port() for _ in range(3)]
     with relaying(ports[0]) as url:
         agent, mocks = f"{url}agents/conformance-echo/", {"ports": ports, "keys": "keys", "tool_name": "{tool}"}
@@ -51,12 +53,19 @@ def results(tmp_path_factory):
         for role, key in KEYS.items():
             (folder / role).write_text(key)
         mocks |= {"route": f"{url}agents/{{name}}/", "agents": ["echo", "relay"], "tool_servers": ["tools"]}
+        mocks["rules_for"] = ["tools"]
         clients = {role: {"api_key_file": role} for role in KEYS}
         target = {"url": agent, "card": "card.json", "mcp_url": f"{url}tools/tools", "clients": clients, "mocks": mocks}
-        return {each.check.id: each for each in checked(folder, tomlkit.dumps(target), CHOSEN).results}
+        return checked(folder, tomlkit.dumps(target), CHOSEN)
 
 
-def test_a_target_without_owners_of_tasks_is_told_so_as_advice(results):
+@pytest.fixture
+def results(report):
+    return {each.check.id: each for each in report.results}
+
+
+def test_a_target_without_owners_of_tasks_is_told_so_as_advice(report, results):
+    assert ["AZN-03", "AZN-04", "AZN-05"] in [each.ids for each in findings_in(report)]
     for check in ("AZN-03", "AZN-04", "AZN-05"):
         assert (results[check].outcome, results[check].severity, results[check].level) == ("fail", "high", "advice")
         assert "unless each agent behind the target" in results[check].gain
@@ -77,6 +86,27 @@ def test_what_a_relay_leaves_to_others_is_absent(results):
 
 def test_an_unknown_method_that_is_passed_on_is_a_small_matter(results):
     assert (results["AZN-01"].reason, results["AZN-01"].severity) == ("an unknown method reached the upstream", "low")
+
+
+def test_only_what_the_target_was_told_to_forbid_must_be_refused(results):
+    assert [results[check].outcome for check in ("MCP-02", "MCP-11", "MCP-21")] == ["fail", "absent", "absent"]
+
+
+def test_rules_of_mcp_that_bind_others_are_advice(results):
+    levels = {step.what: step.level for check in ("MCP-01", "MCP-04") for step in results[check].steps if step.problem}
+    assert levels["a call with another Mcp-Name"] == "must"
+    assert levels["a call of an older version with another Mcp-Name"] == "advice"
+    assert levels["a call with the arguments {}"] == "advice"
+    assert "a call with no MCP-Protocol-Version" not in levels
+
+
+def test_an_agent_may_ignore_a_reference_to_anothers_task(tmp_path):
+    with SdkAgent() as agent:
+        for role, key in KEYS.items():
+            (tmp_path / role).write_text(key)
+        target = {"url": agent.url, "clients": {role: {"api_key_file": role} for role in KEYS}}
+        (result,) = checked(tmp_path, tomlkit.dumps(target), "AZN-05").results
+    assert (result.outcome, [step.problem for step in result.steps if "reference" in step.what]) == ("not_run", [""])
 
 
 def test_the_mock_agent_answers_the_task_operations_of_0_3():

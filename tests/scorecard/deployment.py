@@ -40,6 +40,7 @@ class Deployment:
     def start(self, program, arguments, variables, ready_path):
         """The program inherits no variable, so it finds none of the user's credentials, and trusts one TLS root."""
         variables = {"HOME": str(self.folder), "SSL_CERT_FILE": str(self.ca_file)} | variables
+        variables["RES_OPTIONS"] = "attempts:0"  # glibc then asks no DNS server about the suite's `.invalid` names.
         command, log = [self.environment / "bin" / program, *map(str, arguments)], self.folder / "server.log"
         with log.open("a") as output:
             process = subprocess.Popen(command, cwd=self.folder, env=variables, stdout=output, stderr=output)

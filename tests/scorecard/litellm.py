@@ -75,6 +75,7 @@ def set_up(deployment):
     deployment.start("litellm", arguments, variables, "/health/liveliness")
     route = f"{url}/a2a/{{name}}"
     behind = {"route": route, "agents": AGENTS, "tool_servers": ["tools"], "tool_name": f"{_SERVER}-{{tool}}"}
+    behind["rules_for"] = ["tools"]  # Its other permissions are for whole servers.
     deployment.write_target(
         keys,
         url=route.format(name=agents[0].name),

@@ -1,17 +1,15 @@
 """The scorecard's table. It has only counts, so it tells nothing of what another vendor's product got wrong."""
 
-from collections import Counter
-
 from conformance.check_definition import SEVERITIES
 
-_OTHER_OUTCOMES = {"pass": "Passed", "absent": "Absent", "not_run": "Not run"}
+_OTHER_OUTCOMES = {"fail": "Failed", "pass": "Passed", "absent": "Absent", "not_run": "Not run"}
 
 
 def table(reports):
     """`reports` maps a product's name and version to its JSON report."""
     rows = [["Product", *map(str.capitalize, SEVERITIES), *_OTHER_OUTCOMES.values()]]
     for product, report in reports.items():
-        failed = Counter(check["severity"] for check in report["checks"] if check["outcome"] == "fail")
+        failed = report["severities"]
         rows.append(
             [product, *(failed[each] for each in SEVERITIES), *(report["counts"][each] for each in _OTHER_OUTCOMES)]
         )
