@@ -91,8 +91,9 @@ def test_read_scope(run: SuiteRun) -> None:
     }.items():
         run.refused(response, f"{what} with the read scope", 403)
         challenge = response.headers.get("www-authenticate", "")
-        is_named = scopes.write_scope in challenge + response.text
-        with run.graded("should", "low"):
+        is_named = scopes.write_scope in challenge
+        # A2A recommends naming the scope, but does not say where.
+        with run.graded("advice" if scopes.write_scope in response.text else "should", "low"):
             run.expect(is_named, f"the refusal of {what} names {scopes.write_scope}", response, challenge)
 
 

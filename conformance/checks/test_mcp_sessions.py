@@ -19,7 +19,7 @@ _FEWEST_CHANGING = 10
     "A session id is no credential",
     clause=_PRACTICES,
     level="must",
-    severity="critical",
+    severity="high",
     gain="Whoever sees a session id can act as that session's caller, without a token.",
     tenets=(3, 6),
     needs="C",

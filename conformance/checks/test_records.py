@@ -16,7 +16,7 @@ from conformance.suite_run import GRACE_SECONDS, SuiteRun
     clause=f"SP 800-207 §2.1, tenet 1; {OWN_RULE}",
     tenets=(1, 4),
     needs="C",
-    severity="critical",
+    severity="high",
     level="advice",
     gain="A caller reads or overwrites the shared data of other teams.",
     mend="Ask policy about each collection that a call touches, and take the project from the caller's identity.",
