@@ -9,8 +9,9 @@ import httpx
 
 from conformance.check_definition import LEVELS, SEVERITIES, Check, Level, Severity
 from conformance.client.agent import is_accepted, state_in
+from conformance.client.dependencies import rate_limited
 from conformance.client.response import Response
-from conformance.errors import CheckFailed, rate_limited
+from conformance.errors import CheckFailed
 from conformance.results import Expectation
 
 _NOT_PERMITTED = (401, 403)

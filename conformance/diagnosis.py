@@ -6,8 +6,10 @@ from contextlib import nullcontext, suppress
 from conformance.assertions import Assertions, Observation
 from conformance.check_definition import Check
 from conformance.client.credentials import ANONYMOUS, IDENTITY, STRANGER
+from conformance.client.dependencies import Blocked, rate_limited
+from conformance.client.http import TIMEOUT_SECONDS
 from conformance.client.response import Response
-from conformance.errors import Blocked, CheckFailed, FeatureAbsent, NotRun, SetupError, rate_limited
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.preflight import knock, redirected, require_target, unreachable
 from conformance.protocol.bindings import GRPC
 from conformance.protocol.json_values import text_at
@@ -70,6 +72,7 @@ class Diagnosis:
         if not is_about_limits and (limited := next((each for each in responses if each.is_rate_limited), None)):
             return rate_limited(limited)
         run.observations, run.http.sent = [], 0
+        run.http.forget_timeouts()
         try:
             with suppress(CheckFailed, FeatureAbsent, SetupError):
                 if has_ended_early or any(not 0 < each.status < 500 for each in responses):
@@ -138,6 +141,9 @@ class Diagnosis:
             return rate_limited(response)
         if not (problem := _problem(response, f"an ordinary {what} from the client `{role}`")):
             return None
+        if "timed out" in response.problem:
+            fix = f"Check that the agent is running, and set `message` to one that it answers in {TIMEOUT_SECONDS} s."
+            return Blocked(cause_id, problem, fix, response)
         if elsewhere := unreachable(response) or redirected(response):
             return Blocked(cause_id, problem, elsewhere.fix, response)
         fix = {

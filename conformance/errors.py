@@ -1,10 +1,5 @@
 """These exceptions end a check early, and each leads to its own outcome."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from conformance.client.response import Response
-
 
 class CheckFailed(Exception):
     """The target did something wrong, and the check cannot continue. The outcome is `fail`."""
@@ -27,22 +22,6 @@ class A2aAbsent(BindingAbsent):
 
 class NotRun(Exception):
     """The check lacks something that the user must supply, which the message names. The outcome is `not_run`."""
-
-
-class Blocked(NotRun):
-    """Something that many checks need does not work. The outcome is `not_run`, and the report has the cause once.
-
-    `response` shows the problem. `gain` is set if the cause is itself a security finding.
-    """
-
-    def __init__(self, cause_id: str, problem: str, fix: str, response: "Response | None", gain: str = "") -> None:
-        super().__init__(problem)
-        self.id, self.fix, self.response, self.gain = cause_id, fix, response, gain
-
-
-def rate_limited(response: "Response") -> Blocked:
-    fix = "Raise the target's rate limits for the suite's clients and address, or run fewer checks with --only."
-    return Blocked("rate-limit", "the target's rate limit answered instead", fix, response)
 
 
 class SetupError(Exception):

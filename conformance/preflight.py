@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 from conformance.client.agent import bearer, interfaces_in
+from conformance.client.dependencies import Blocked, rate_limited
 from conformance.client.http import origin_of
 from conformance.client.response import Response
-from conformance.errors import Blocked, NotRun
+from conformance.errors import NotRun
 from conformance.suite_run import SuiteRun
 
 _GIVE_A_CERTIFICATE = (
@@ -99,6 +100,8 @@ def _require_agent(run: SuiteRun) -> None:
 
 
 def _unreadable_card(run: SuiteRun, response: Response) -> Blocked:
+    if response.is_rate_limited:
+        return rate_limited(response)
     problem = f"there is no Agent Card at {run.agent.card_url}: {response.summary}"
     if response.status in (401, 403) and run.agent.login:
         problem = f"the card at {run.agent.card_url} is refused, even to the client `first`: {response.summary}"

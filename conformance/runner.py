@@ -10,8 +10,9 @@ from typing import Literal
 
 from conformance.assertions import Observation
 from conformance.check_definition import LEVELS, SEVERITIES, Check, Severity
+from conformance.client.dependencies import Blocked
 from conformance.diagnosis import OPEN, Diagnosis, stands_despite
-from conformance.errors import BindingAbsent, Blocked, CheckFailed, FeatureAbsent, NotRun, SetupError
+from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.results import Cause, CheckResult, Expectation, Outcome, Report, ReportStep
 from conformance.suite_run import SuiteRun
 from conformance.waiting import Pauses, take_turns

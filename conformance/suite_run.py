@@ -13,13 +13,13 @@ from conformance.assertions import Assertions
 from conformance.budget import Budget
 from conformance.client.agent import AgentClient, MockAgentClient, interfaces_in, task_in
 from conformance.client.credentials import ANONYMOUS, IDENTITY, FixedCredential
+from conformance.client.dependencies import Dependencies
 from conformance.client.endpoint import ProtectedEndpoint
 from conformance.client.http import Headers, HttpClient
 from conformance.client.mcp import McpEndpointClient
 from conformance.client.mcp_transport import McpTransport
 from conformance.client.oauth import OAuthClient
 from conformance.client.response import Response
-from conformance.dependencies import Dependencies
 from conformance.errors import A2aAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.files import read_text
 from conformance.markers import unique

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -84,15 +85,18 @@ class AgentClient:
         self.login: Callable[[], str] | None = None
         """This gives the credential with which to read a card that is not public."""
         self.card_refusal: Response | None = None
-        """The answer to a read of the card without a credential, if that answer asked for one."""
+        """The answer to a read of the card without a credential, if it may be for the lack of one."""
 
     def read_card(self, headers: Headers | None = None) -> Response:
         """Read the card as anyone would. If that is refused, read it with the login."""
         response = self.http.get(self.card_url, headers)
-        if response.status in (401, 403) or (response.lacks_certificate and response.status in (0, 400)):
+        is_refused = response.status in (401, 403) or (response.lacks_certificate and response.status in (0, 400))
+        # A target may also hide its agents from strangers, or send them to a page for signing in.
+        if is_refused or (response.status in (302, 303, 307, 404) and not self.is_mocked):
             self.card_refusal = self.card_refusal or response
             if self.login and origin_of(self.card_url) in self.http.own_origins:
-                return self.http.get(self.card_url, {**bearer(self.login()), **(headers or {})})
+                with nullcontext() if is_refused else suppress(NotRun):
+                    return self.http.get(self.card_url, {**bearer(self.login()), **(headers or {})})
         return response
 
     @cached_property

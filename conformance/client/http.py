@@ -27,6 +27,7 @@ Headers = Mapping[str, str | Sequence[str] | None]
 TIMEOUT_SECONDS = 30
 _RESPONSE_BYTES = 32 * 1024 * 1024
 _LONGEST_RETRY_SECONDS = 5
+_MOST_TIMEOUTS_IN_A_ROW = 3
 # A check of a cap on streams holds as many connections as the cap allows.
 _CONNECTIONS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
@@ -128,11 +129,15 @@ class HttpClient:
         self.credentials, self._tls, self._calls, self._roots = credentials, tls, calls, roots
         self._transports: dict[tuple[str, bool], httpx.BaseTransport] = {}
         self._transport(SHARED, is_grpc=False)  # A mistake in ca_file then shows before any check.
+        self._timeouts_in_a_row = 0
         self.sent, self.most_sent = 0, CHECK_REQUESTS
 
     def close(self) -> None:
         for transport in self._transports.values():
             transport.close()
+
+    def forget_timeouts(self) -> None:
+        self._timeouts_in_a_row = 0
 
     def new_tls(self, identity: str = SHARED) -> ssl.SSLContext:
         """Return a new TLS context, which has the identity's client certificate if it has one."""
@@ -157,6 +162,10 @@ class HttpClient:
         """Send a request and read its response, or only a stream's first event. `retry` waits out one 429."""
         with self.open(request) as stream:
             response = stream.read(TIMEOUT_SECONDS, lambda so_far: first_event and so_far.is_stream and so_far.payloads)
+        self._timeouts_in_a_row = self._timeouts_in_a_row + 1 if "timed out" in response.problem else 0
+        if self._timeouts_in_a_row == _MOST_TIMEOUTS_IN_A_ROW:  # A check of many requests would wait for minutes.
+            self._timeouts_in_a_row = 0
+            raise CheckFailed(f"{_MOST_TIMEOUTS_IN_A_ROW} requests in a row timed out")
         if retry and isinstance(request.stream, httpx.ByteStream) and response.status == httpx.codes.TOO_MANY_REQUESTS:
             pause = response.headers.get("retry-after", "")
             time.sleep(min(int(pause) if pause.isdecimal() and len(pause) < 6 else 1, _LONGEST_RETRY_SECONDS))

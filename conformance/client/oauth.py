@@ -10,11 +10,11 @@ from urllib.parse import quote_plus, urlsplit
 
 from conformance.client.agent import AgentClient
 from conformance.client.credentials import read_secret
+from conformance.client.dependencies import Blocked, Dependencies, rate_limited
 from conformance.client.endpoint import ProtectedEndpoint
 from conformance.client.http import Headers, build_request, origin_of
 from conformance.client.response import Response
-from conformance.dependencies import Dependencies
-from conformance.errors import Blocked, CheckFailed, FeatureAbsent, NotRun, SetupError, rate_limited
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.files import read_pem
 from conformance.markers import unique
 from conformance.protocol.jose import SigningKey, now

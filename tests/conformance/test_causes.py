@@ -4,6 +4,7 @@ import itertools
 import socket
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from starlette.datastructures import Headers
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse
@@ -64,6 +65,7 @@ def test_a_working_target_has_no_cause(folder):
         (JSONResponse({}, 403), CLIENT, "card", "even to the client `first`", "`header`"),
         (HTMLResponse("<p>Welcome"), "", "card", "is not an Agent Card", "--card FILE"),
         (JSONResponse(plain_card("https://inner.invalid/")), "", "card", "https://inner.invalid/", "`origins`"),
+        (JSONResponse({}, 429, {"Retry-After": "0"}), "", "rate-limit", "rate limit", "Raise"),
         (JSONResponse({}, 502), "", "card", "HTTP 502", "are running"),
         (RedirectResponse("https://sso.invalid/?s=1"), "", "unreachable", "to https://sso.invalid/", "no redirect"),
     ],
@@ -119,6 +121,19 @@ def test_a_target_that_stops_in_the_middle_keeps_what_it_has_passed(folder):
         report = checked(folder, text, CHOSEN, after_each=lambda _: stack.close())
     cause = sole_cause(report)
     assert (cause.id, "before TOK-01 ended" in cause.problem, report.having("pass")) == ("stopped", True, ["NET-03"])
+
+
+def test_a_target_that_hangs_in_the_middle_is_not_waited_for_at_each_request(folder, monkeypatch):
+    sent = []
+
+    def time_out(_, request):
+        sent.append(request)
+        raise httpx.ReadTimeout("timed out")
+
+    with behind() as agent:
+        hang = lambda _: monkeypatch.setattr(httpx.HTTPTransport, "handle_request", time_out)  # noqa: E731
+        report = checked(folder, f'url = "{agent.url}"{CLIENT}', CHOSEN, after_each=hang)
+    assert (sole_cause(report).id, len(sent)) == ("stopped", 4)
 
 
 def test_a_rate_limit_in_the_middle_is_one_cause_and_the_run_goes_on(folder):

@@ -25,14 +25,14 @@ def folder(tmp_path):
     return tmp_path
 
 
-def guarded(admits, seen=None, *, serves_card=True):
-    """Return an SDK agent that answers 401, also for its card, unless `admits` takes the request's headers."""
+def guarded(admits, seen=None, *, serves_card=True, status=401):
+    """Return an SDK agent that answers `status`, also for its card, unless `admits` takes the request's headers."""
 
     def wrap(app):
         async def guard(scope, receive, send):
             headers = Headers(scope=scope)
             (seen if seen is not None else []).append(headers)
-            answer = app if admits(headers) else JSONResponse({"error": f"no: {headers.values()}"}, 401)
+            answer = app if admits(headers) else JSONResponse({"error": f"no: {headers.values()}"}, status)
             is_hidden = not serves_card and scope["path"].endswith(".json")
             await (JSONResponse({}, 404) if is_hidden else answer)(scope, receive, send)
 
@@ -77,6 +77,12 @@ def test_a_card_from_a_file_stands_in_for_one_that_is_not_served(folder):
         text, chosen = f'url = "{agent.url}"{CLIENTS}', "NET-03 NET-04 CRD-01 CRD-02 PRO-11"
         report = checked(folder, text, chosen, card=str(folder / "card.json"))
     assert (report.having("pass"), report.having("absent")) == (["NET-03", "NET-04", "PRO-11"], ["CRD-01", "CRD-02"])
+
+
+@pytest.mark.parametrize("status", [302, 404])
+def test_a_card_that_is_hidden_from_strangers_is_read_with_the_key(folder, status):
+    with guarded(has_key, status=status) as agent:
+        assert checked(folder, f'url = "{agent.url}"{CLIENTS}', "PRO-11").having("pass") == ["PRO-11"]
 
 
 def test_a_card_at_another_origin_is_read_without_the_key_or_the_fixed_headers(folder):

@@ -1,6 +1,23 @@
 """A dependency is something that many checks need to work, such as a client's login or a mock."""
 
-from conformance.errors import Blocked
+from conformance.client.response import Response
+from conformance.errors import NotRun
+
+
+class Blocked(NotRun):
+    """Something that many checks need does not work. The outcome is `not_run`, and the report has the cause once.
+
+    `response` shows the problem. `gain` is set if the cause is itself a security finding.
+    """
+
+    def __init__(self, cause_id: str, problem: str, fix: str, response: Response | None, gain: str = "") -> None:
+        super().__init__(problem)
+        self.id, self.fix, self.response, self.gain = cause_id, fix, response, gain
+
+
+def rate_limited(response: Response) -> Blocked:
+    fix = "Raise the target's rate limits for the suite's clients and address, or run fewer checks with --only."
+    return Blocked("rate-limit", "the target's rate limit answered instead", fix, response)
 
 
 class Dependencies:
