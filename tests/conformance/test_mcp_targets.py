@@ -13,7 +13,6 @@ from conformance.errors import A2aAbsent
 from conformance.interrupts import InterruptHandler
 from conformance.run_setup import RunOptions, open_run
 from conformance.runner import CheckRunner
-from conformance.suite_run import SuiteRun
 from tests.harness.conformance import CheckedReport, checked
 from tests.harness.sdk_mcp_server import CLIENTS, TOKENS, ListedTokens, sdk_mcp_server
 
@@ -144,17 +143,21 @@ def test_a_dead_server_passes_nothing(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def own():
-    with ExitStack() as stack:
-        yield open_run(RunOptions(), stack, InterruptHandler(), strict=False)
+def gateway_target(gateway, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mcp-only")
+    client = gateway.add_client("--group", "agents")
+    (folder / "secret").write_text(client.secret)
+    text = f'mcp_url = "{gateway.url}/mcp"\nclients.first = {{ id = "{client.name}", secret_file = "secret" }}'
+    (folder / "target.toml").write_text(text)
+    return folder / "target.toml"
 
 
 @pytest.mark.parametrize("revision", ["", "2025-06-18"])
-def test_this_gateway_passes_as_a_target_that_is_only_an_mcp_server(own, revision):
-    target = own.target.model_copy(update={"url": ""})
-    run = SuiteRun(target, own.http, own.mocks, own.operator, own.secrets, own.budget, strict=False)
-    run.mcp.revision = revision
-    chosen = ["NET-01", "NET-05", "TOK-01", "TOK-04", "CLI-06", "POP-01", "POP-02", "DLG-01", "AZN-01", "MCP-02"]
-    report = results_of(run, [*chosen, "MCP-05"])
-    assert [each for each in report.having("pass") if each != "MCP-05"] == chosen, reasons(report, "fail")
-    assert report.having("absent") == (["MCP-05"] if revision else [])
+def test_this_gateway_passes_as_a_target_that_is_only_an_mcp_server(gateway_target, revision):
+    """In a revision with sessions, each DPoP proof must go with one request of the handshake."""
+    chosen = ["NET-05", "NET-06", "DSC-01", "TOK-01", "TOK-11", "CLI-06", "POP-01", "POP-03", "MCP-30"]
+    with ExitStack() as stack:
+        run = open_run(RunOptions(target_file=gateway_target), stack, InterruptHandler(), strict=False)
+        run.mcp.revision = revision
+        report = results_of(run, chosen)
+    assert report.having("pass") == chosen, [(each.check.id, each.reason) for each in report.results]
