@@ -20,7 +20,7 @@ class AdminApiClient:
     """An admin API client calls the operations below `admin_api_url`, as the client `admin`."""
 
     def __init__(self, run: SuiteRun) -> None:
-        if not has_own_conventions(run.agent):
+        if not (run.target.url and has_own_conventions(run.agent)):
             raise FeatureAbsent("the target does not declare that it has a2a-gateway's admin API and console")
         if run.target.admin_api_url is None:
             raise NotRun("give admin_api_url, and a client `admin`")
