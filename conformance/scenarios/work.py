@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from conformance.client.agent import bearer
+from conformance.client.mcp_transport import McpTransport
 from conformance.client.response import Response
 from conformance.errors import CheckFailed
 from conformance.markers import unique
@@ -79,7 +80,8 @@ class RunEndpoint:
         self._mcp = McpClient(run)
         if not (path := text_at(started, "endpoint")).startswith("/mcp/"):
             raise CheckFailed("a run was started without an endpoint")
-        self.url = self._mcp.url = self._mcp.url.rstrip("/") + path.removeprefix("/mcp")
+        self.url = self._mcp.url.rstrip("/") + path.removeprefix("/mcp")
+        self._mcp.transport = McpTransport(run.http, self.url)
         self.token = run.oauth.new_token("second", resource=self.url)
 
     def call(self, tool: str, arguments: Json, token: str | None = None) -> Response:
