@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import ssl
 import subprocess
 from pathlib import Path
@@ -19,6 +21,12 @@ PROGRAMS = Path(__file__).parent / "programs"
 # The suite's other agents stand for trust levels, pinned keys and delegation, which only this gateway can be told of.
 AGENTS = ["echo", "tls", "relay"]
 BEARER = {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
+
+
+def _kill_with_workers(process):
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
 
 
 class Deployment:
@@ -43,9 +51,10 @@ class Deployment:
         variables["RES_OPTIONS"] = "attempts:0"  # glibc then asks no DNS server about the suite's `.invalid` names.
         command, log = [self.environment / "bin" / program, *map(str, arguments)], self.folder / "server.log"
         with log.open("a") as output:
-            process = subprocess.Popen(command, cwd=self.folder, env=variables, stdout=output, stderr=output)
-        self._stack.callback(process.wait)
-        self._stack.callback(process.kill)
+            process = subprocess.Popen(
+                command, cwd=self.folder, env=variables, stdout=output, stderr=output, process_group=0
+            )
+        self._stack.callback(_kill_with_workers, process)
 
         def is_ready():
             assert process.poll() is None, log.read_text()
