@@ -174,3 +174,10 @@ def test_a_target_that_ignores_its_clients_keys_is_one_critical_finding(folder):
     cause = sole_cause(report)
     assert (cause.id, cause.severity, report.having("pass")) == ("no-authentication", "critical", ["PRO-11", "PRO-12"])
     assert ("authorization" in cause.step.request, cause.step.response.startswith("HTTP 200")) == (False, True)
+
+
+def test_a_wrong_mcp_url_beside_a_working_agent_is_one_cause(folder):
+    with behind() as agent:
+        text = f'url = "{agent.url}"\nmcp_url = "{agent.url}nowhere"{CLIENT}'
+        report = checked(folder, text, "NET-06 PRO-11")
+    assert (sole_cause(report).id, report.having("pass")) == ("message:mcp", ["PRO-11"])

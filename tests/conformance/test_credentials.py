@@ -143,3 +143,21 @@ def test_a_mistake_is_named_without_the_secret(folder, text, message):
     with pytest.raises(SetupError, match=message) as refusal:
         checked(folder, f'url = "https://target.invalid"\n{text}', "PRO-11")
     assert KEY not in str(refusal.value)
+
+
+def test_the_issuer_of_a_private_card_is_found_from_the_resource_metadata(folder):
+    def wrap(app):
+        async def guard(scope, receive, send):
+            public = {
+                "/.well-known/oauth-protected-resource": {"resource": agent.url, "authorization_servers": [agent.url]},
+                "/.well-known/oauth-authorization-server": {"token_endpoint": f"{agent.url}token"},
+                "/token": {"access_token": KEY},
+            }.get(scope["path"])
+            has_token = Headers(scope=scope).get("authorization") == f"Bearer {KEY}"
+            await (app if has_token else JSONResponse(public, 200 if public else 401))(scope, receive, send)
+
+        return guard
+
+    with SdkAgent(wrap=wrap) as agent:
+        text = f'url = "{agent.url}"\nclients.first = {{ id = "a", secret_file = "door" }}'
+        assert checked(folder, text, "PRO-11").having("pass") == ["PRO-11"]
