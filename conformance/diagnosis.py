@@ -151,6 +151,8 @@ class Diagnosis:
             403: f"Permit the client `{role}` to send messages to this agent, and give it any `scope` that it needs.",
             404: "Check that the URL in the card is served, and that the client may see this agent.",
         }.get(response.status, "Read the target's log, and check that the agent takes the target file's `message`.")
+        if not run.target.url and response.status != 401:
+            fix = f"Read the target's log. Check `mcp_url` and any `mcp_tool`, and that `{role}` may use them."
         return Blocked(cause_id, problem, fix, response)
 
     def _require_mocks(self, used: frozenset[str], *, has_ended_early: bool) -> None:

@@ -1,7 +1,7 @@
 """The MCP transport sends requests over Streamable HTTP, in the newest revision that the server speaks."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +34,7 @@ class McpTransport:
         """The result of the `server/discover` or `initialize` that showed the revision."""
         self._has_sessions = True
         self._sessions: dict[str, Headers] = {}
+        self._opened: list[Headers] = []
 
     def predates(self, revision: str) -> bool:
         """Whether the server has shown that it speaks only revisions before this one."""
@@ -72,9 +73,11 @@ class McpTransport:
             response = self.http.send(self.request(operation, params, headers, capability, **changes))
             if refusal:  # The revision is still unknown, and a server without sessions may have taken the request.
                 return response if response.ok or response.forwarded else refusal
-            if response.status != httpx.codes.NOT_FOUND or not self._sessions.pop(_caller(headers, route), None):
+            # The session may have expired, or a malformed request may have broken it.
+            is_suspect = response.status in (0, 400, 404) or response.status >= 500
+            if not (is_suspect and self._sessions.pop(_caller(headers, route), None)):
                 break
-            if isinstance(changes.get("content"), Iterator):  # The session has expired, but chunks go only once.
+            if "content" in changes or not response.status:
                 break
         return response
 
@@ -93,9 +96,10 @@ class McpTransport:
             return handshake
         if not self.revision:
             self.revision, self.offer = revision_in(handshake) or mcp.WITH_HANDSHAKE[-1], handshake.result
-        self._has_sessions = bool(self._sessions or session[mcp.SESSION_HEADER])
+        self._has_sessions = bool(self._opened or session[mcp.SESSION_HEADER])
         if session[mcp.SESSION_HEADER]:
-            self._sessions[caller] = {**headers(), "DPoP": None, **session}
+            self._sessions[caller] = session
+            self._opened.append({**headers(), "DPoP": None, **session})
         return None
 
     def open_session(self, headers: Callable[[], Headers], **route: Any) -> tuple[Response, dict[str, Any]]:
@@ -113,7 +117,7 @@ class McpTransport:
         """End the sessions, so that they do not count against the server's limits."""
         self.http.sent = 0
         with suppress(CheckFailed, NotRun):
-            for headers in self._sessions.values():
+            for headers in self._opened:
                 if not self.post(None, headers, method="DELETE").status:
                     break
 

@@ -103,6 +103,23 @@ def test_a_url_that_turns_out_to_serve_mcp_is_checked_as_that(verifier, path):
     assert (report.having("pass"), causes(report)) == ((["DSC-02"], []) if verifier else ([], ["no-authentication"]))
 
 
+def test_a_session_that_a_bad_request_has_broken_fails_no_later_check(tmp_path):
+    broken = set()
+
+    def fragile(inner):
+        async def app(scope, receive, send):
+            headers = dict(scope.get("headers", []))
+            if int(headers.get(b"content-length", 0)) > 5000:
+                broken.add(headers[b"mcp-session-id"])
+            await (JSONResponse({}, 500) if headers.get(b"mcp-session-id") in broken else inner)(scope, receive, send)
+
+        return app
+
+    with sdk_mcp_server(ListedTokens(), "2025-03-26", fragile) as server:
+        report = checked(tmp_path, f'mcp_url = "{server.url}"\n{CLIENTS}', "NET-08 TOK-01")
+    assert (report.having("fail"), report.having("pass"), causes(report)) == (["NET-08"], ["TOK-01"], [])
+
+
 def test_a_redirect_that_adds_a_slash_is_followed(tmp_path):
     def redirecting(app):
         return lambda scope, *more: (RedirectResponse("/mcp/") if scope.get("path") == "/mcp" else app)(scope, *more)
