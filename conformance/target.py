@@ -320,8 +320,8 @@ class Target(TomlTable):
             raise ValueError("set url, or mcp_url for a target that is only an MCP server")
         if not self.url and self.card:
             raise ValueError("card goes with url")
-        if (self.mcp_tool and self.url) or (self.mcp_arguments and not self.mcp_tool):
-            raise ValueError("mcp_arguments goes with mcp_tool, which is for a target that has mcp_url and no url")
+        if (self.mcp_tool and not self.mcp_url) or (self.mcp_arguments and not self.mcp_tool):
+            raise ValueError("mcp_arguments goes with mcp_tool, and that with mcp_url")
         if self.certificate_key and not self.certificate:
             raise ValueError("certificate_key goes with certificate")
         if self.card and not self.url:

@@ -75,9 +75,8 @@ class McpTransport:
                 return response if response.ok or response.forwarded else refusal
             # The session may have expired, or a malformed request may have broken it.
             is_suspect = response.status in (0, 400, 404) or response.status >= 500
-            if not (is_suspect and self._sessions.pop(_caller(headers, route), None)):
-                break
-            if "content" in changes or not response.status:
+            dropped = self._sessions.pop(_caller(headers, route), None) if is_suspect else None
+            if not (dropped and response.status) or "content" in changes:
                 break
         return response
 
