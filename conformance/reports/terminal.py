@@ -67,7 +67,8 @@ class TerminalOutput:
         self._line(f"Running {counted(total, 'check')} against {report.target}")
 
     def announce(self, budget: str) -> None:
-        self._wrapped("", budget, "dim")
+        for line in budget.splitlines():
+            self._wrapped("", line, "dim")
 
     def show(self, result: CheckResult) -> None:
         """Show progress: on one line of a screen, once a minute in a log, or for each check if it is verbose."""
