@@ -159,11 +159,12 @@ def test_providers(run: SuiteRun) -> None:
         claim = item.claim(item.worker)
         endpoint = RunEndpoint(run, item.start_run("a run on a permitted provider", claim, VENDOR))
         run.accepted(endpoint.read_file(), "a call of the run's tool")
+        start = claim | {"model": "none", "provider": f"{PREFIX}other"}
+        item.worker.refuses("a run on another provider", "POLICY_DENIED", "work.start_run", **start)
         item.approve(item.define(confidential=True))
         run.refused(endpoint.read_file(), "a call of that run once its item is confidential")
-        refused = {"a confidential item's run on that provider": VENDOR, "a run on another provider": f"{PREFIX}other"}
-        for what, provider in refused.items():
-            item.worker.refuses(what, "POLICY_DENIED", "work.start_run", **claim, provider=provider, model="none")
+        start["provider"] = VENDOR
+        item.worker.refuses("a confidential item's run on that provider", "POLICY_DENIED", "work.start_run", **start)
         local = RunEndpoint(run, item.start_run("a run on a provider for confidential items", claim, LOCAL_PROVIDER))
         run.accepted(local.read_file(), "a call of that run's tool")
 

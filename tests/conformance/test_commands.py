@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 from functools import partial
 from importlib import metadata
+from pathlib import Path
 from typing import get_args
 
 import httpx
@@ -29,7 +30,7 @@ def uncommented(text):
 def test_list_shows_each_check_once():
     listed = cli("conformance", "list", "--json").json["checks"]
     assert [each["id"] for each in listed] == [check.id for check in all_checks()]
-    assert sum(not each["id"].startswith("PRO") for each in listed) == 175
+    assert f"All {len(listed)} checks pass" in (Path(__file__).parents[2] / "docs/conformance.md").read_text()
     assert re.search(r"POP-05 +medium +advice +strict +clients,operator +A proof", cli("conformance", "list").out)
 
 
