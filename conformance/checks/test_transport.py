@@ -231,7 +231,7 @@ def test_body_limits(run: SuiteRun) -> None:
 
     run.accepted(agent.send_changed(token, content=with_metadata("[[1]]")), "a small, shallow body")
     deep = agent.send_changed(token, content=with_metadata("[" * _DEEP + "]" * _DEEP))
-    with run.graded("should", "low"):
+    with run.graded("advice" if deep.forwarded else "should", "low"):  # A gateway may leave this to the agent.
         run.refused(deep, f"JSON that nests {_DEEP} deep", 200, *ANY_4XX)
     # JSON-RPC reports a parser that ran out of stack under HTTP 200.
     with run.graded("advice", "low"):

@@ -55,7 +55,7 @@ def set_up(deployment):
     server = call("POST", "/servers", admin, server=offered, **shared)["id"]
 
     # ContextForge serves no card, so this one describes its JSON-RPC route.
-    route = f"{url}/a2a/{{name}}/jsonrpc"
+    route = f"{url}/v1/a2a/{{name}}/jsonrpc"
     interface = {"url": route.format(name=agents[0].name), "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
     security = {"securitySchemes": BEARER, "securityRequirements": [{"schemes": {"bearer": {}}}]}
     card = agents[0].card | {"supportedInterfaces": [interface], "capabilities": {}} | security
