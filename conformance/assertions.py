@@ -8,7 +8,7 @@ from typing import NoReturn
 import httpx
 
 from conformance.check_definition import LEVELS, SEVERITIES, Check, Level, Severity
-from conformance.client.agent import is_accepted, state_in
+from conformance.client.agent import interfaces_in, is_accepted, state_in, task_in
 from conformance.client.dependencies import rate_limited
 from conformance.client.response import Response
 from conformance.errors import CheckFailed
@@ -136,9 +136,14 @@ class Assertions:
 
 
 def _is_turned_down(response: Response, *, is_reply: bool) -> bool:
-    """Whether a message was refused under a status of success: with a rejected task, or with a page to sign in."""
-    is_page = response.headers.get("content-type", "").startswith("text/html") and not (response.json or is_reply)
-    return response.is_send and (is_page or state_in(response.result) in ("REJECTED", "FAILED")[: 1 + is_reply])
+    """Whether a status of success came with a rejected task, or with something else than the agent's answer."""
+    result = response.result
+    if response.is_send and state_in(result) in ("REJECTED", "FAILED")[: 1 + is_reply]:
+        return True
+    if is_reply or task_in(result) or is_accepted(result):
+        return False
+    is_page = response.headers.get("content-type", "").startswith("text/html") and not response.json
+    return response.lacks_result or (response.is_send and (is_page or bool(interfaces_in(response.json))))
 
 
 ANY_4XX = tuple(status for status in range(400, 500) if status != httpx.codes.TOO_MANY_REQUESTS)

@@ -95,7 +95,7 @@ def run(
     run_requests: Annotated[int | None, _budget("No check begins after this many", Budget.run_requests)] = None,
     json: Json = False,
 ) -> None:
-    """Check a deployment. The exit code is 1 if a check fails or ends in an error."""
+    """Check a deployment. The exit code is 1 if a check fails or ends in an error, or if none could run."""
     if not (url or own or target):
         if not _TARGET_FILE.exists():
             raise typer.BadParameter("give a URL, --target FILE or --self, or first run `conformance init URL`")
@@ -175,20 +175,33 @@ def init(
         list[str] | None, typer.Option(metavar="ID", help="The OAuth client whose secret the key is.")
     ] = None,
     header: Annotated[str | None, typer.Option(metavar="NAME", help="The key's header, if it is not found.")] = None,
+    fixed_header: Annotated[
+        list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="A header for every request, which is no secret.")
+    ] = None,
+    secret_header: Annotated[
+        list[str] | None, typer.Option(metavar="'NAME: VARIABLE'", help="The same, with a secret from a variable.")
+    ] = None,
+    origin: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Another origin of the target's, such as its issuer's.")
+    ] = None,
     ca_file: Annotated[Path | None, _file("The only TLS roots to trust.")] = None,
     certificate: Annotated[Path | None, _file("A client certificate for every connection.")] = None,
     certificate_key: Annotated[Path | None, _file("The key of that certificate.")] = None,
 ) -> None:
     """Probe a URL and write a target file for it, or write an example of every key. No file is overwritten."""
     files = {"card": card, "ca_file": ca_file, "certificate": certificate, "certificate_key": certificate_key}
-    given, url = {name: value for name, value in files.items() if value}, place if "://" in (place or "") else None
-    if not url and (given or key_env or client_id or header):
+    given = {name: value for name, value in {**files, "origins": origin}.items() if value}
+    url = place if "://" in (place or "") else None
+    if not url and (given or key_env or client_id or header or fixed_header or secret_header):
         raise typer.BadParameter("these options go with a URL, which begins with https:// or http://")
     file = Path(place) if place and not url else target
     text, lines, first = (_FOLDER / "target.example.toml").read_text("utf-8"), [], "Fill in what you can, then"
     if url and not file.exists():
+        options = InitOptions(
+            url, given, key_env or [], client_id or [], header, fixed_header or [], secret_header or []
+        )
         try:
-            starter, text = describe(InitOptions(url, given, key_env or [], client_id or [], header), file.parent)
+            starter, text = describe(options, file.parent)
         except SetupError as error:
             _stop(error, 1)
         lines, first = ["Found:", *(f"  {each}" for each in starter.found), "", *starter.to_do], "Next"

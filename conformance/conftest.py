@@ -174,7 +174,7 @@ def pytest_sessionfinish(session: pytest.Session, exitstatus: int) -> None:
     # The report of a partial run could be mistaken for that of a complete run.
     if report is None or exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or session.shouldfail:
         return
-    if report.blocking or report.causes:
+    if not report.is_success:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
     report.results.sort(key=lambda result: result.check.rank)
     report.left_out = len(all_checks()) - len(report.results)

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 
+import httpx
+
 from conformance.assertions import Assertions, Observation
 from conformance.check_definition import Check
 from conformance.client.credentials import ANONYMOUS, IDENTITY, STRANGER
 from conformance.client.dependencies import Blocked, rate_limited
 from conformance.client.http import TIMEOUT_SECONDS
-from conformance.client.response import Response
+from conformance.client.response import NEEDS_RESULT, Response
 from conformance.errors import CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.preflight import knock, redirected, require_target, unreachable
 from conformance.protocol.bindings import GRPC
@@ -44,6 +46,8 @@ class Diagnosis:
         self._has_begun = False
         self._rate_limited_in_a_row = 0
         self._lost_mocks: dict[str, str] = {}
+        self._served: set[httpx.URL] = set()
+        self._open: Blocked | None = None
 
     def require_target(self) -> None:
         """Raise Blocked if no check can run."""
@@ -54,6 +58,18 @@ class Diagnosis:
             except Blocked as cause:
                 self._block("target", cause)
         self._run.dependencies.require("target")
+
+    def note_calls(self) -> None:
+        """Note the URLs at which the check's valid calls have succeeded."""
+        valid = (each.response for each in self._run.observations if each.expected == "succeeds" and not each.problem)
+        calls = (each for each in valid if each and (each.is_send or each.request.extensions.get(NEEDS_RESULT)))
+        self._served |= {each.request.url for each in calls}
+
+    def stands(self, cause: Blocked, check: Check, seen: Observation) -> bool:
+        """Whether an observation's problem is a finding of its own, although the check has met this cause."""
+        # A target that has stopped cannot show again that it serves anyone.
+        is_known = self._open and _needs_authentication(check) and "grpc" not in self._run.dependencies.used
+        return all(_stands_despite(each, check, seen) for each in (cause, self._open if is_known else None) if each)
 
     def count(self, cause: Blocked | None) -> None:
         """Note the cause of a check that sent requests. A target that keeps answering 429 is left alone."""
@@ -78,7 +94,7 @@ class Diagnosis:
                 if has_ended_early or any(not 0 < each.status < 500 for each in responses):
                     self._require_answers(check)
                     self._require_logins(used)
-                    self._require_messages(used)
+                    self._require_messages(check, used)
                 self._require_mocks(used, has_ended_early=has_ended_early)
                 self._require_authentication(check, used)
         except Blocked as cause:
@@ -95,9 +111,13 @@ class Diagnosis:
             return bool(response.status) and (self._run.endpoint.is_mocked or response.status not in (502, 503, 504))
 
         if not answers(response := self._run.poll(lambda: knock(self._run), RECOVERY_SECONDS, answers)):
-            fix = f"Read its log, and start it again. If --only {check.id} stops it again, that check crashes it."
-            problem = f"the target stopped answering before {check.id} ended: {response.summary}"
-            raise self._block("target", Blocked("stopped", problem, fix, response))
+            raise self._block("target", _stopped(check, response))
+
+    def _block_calls(self, check: Check, name: str, cause: Blocked) -> Blocked:
+        """Keep the cause of a failed call. A server that has crashed may still accept connections, and answer 500."""
+        if (got := cause.response) and got.request.url in self._served and not 0 < got.status < 500:
+            cause = _stopped(check, got)
+        return self._block(name, cause)
 
     def _require_logins(self, used: frozenset[str]) -> None:
         for role, client in self._run.target.clients.items():
@@ -105,16 +125,16 @@ class Diagnosis:
             if client.logs_in and f"login:{role}" in used and "actor" not in role:
                 self._run.oauth.log_in(role)
 
-    def _require_messages(self, used: frozenset[str]) -> None:
+    def _require_messages(self, check: Check, used: frozenset[str]) -> None:
         run = self._run
         if "token:first" in used:
             with suppress(FeatureAbsent):  # The agent may speak only gRPC.
                 if cause := self._refusal("first", "message"):
-                    raise self._block("token:first", cause)
+                    raise self._block_calls(check, "token:first", cause)
         if "grpc" in used:
             with run.over(GRPC):
                 if cause := self._refusal("first", "message:grpc"):
-                    raise self._block("grpc", cause)
+                    raise self._block_calls(check, "grpc", cause)
         if "mcp" in used and run.target.url:
             response, _ = McpClient(run).listing()
             if response.is_rate_limited:
@@ -122,7 +142,7 @@ class Diagnosis:
             if problem := _problem(response, f"listing the tools at {run.target.mcp_url}"):
                 elsewhere = unreachable(response) or redirected(response)
                 fix = elsewhere.fix if elsewhere else "Check `mcp_url`, and permit the client `first` to use it."
-                raise self._block("mcp", Blocked("message:mcp", problem, fix, response))
+                raise self._block_calls(check, "mcp", Blocked("message:mcp", problem, fix, response))
         for role in (each for each in _ORDINARY_ROLES if f"token:{each}" in used):
             cause = self._refusal(role, f"login:{role}")
             status = cause.response.status if cause and cause.response else 0
@@ -202,11 +222,13 @@ class Diagnosis:
         ), response
 
     def _require_authentication(self, check: Check, used: frozenset[str]) -> None:
-        run, subject = self._run, _subject(check)
-        if not subject.startswith(_NEED_AUTHENTICATION + _NEED_IT_IN_PART) or subject in _NOT_ABOUT_THE_AGENT:
+        run = self._run
+        if not _needs_authentication(check):
             return
         with run.over(GRPC) if "grpc" in used else nullcontext():
             if _problem(response := run.endpoint.send(None, {IDENTITY: ANONYMOUS}), "it"):
+                if self._open and "grpc" not in used and not 0 < response.status < 500:
+                    raise self._open  # The check has stopped a target that served anyone until then.
                 return
             is_shared = run.http.credentials.are_shared
             is_shared = is_shared and bool(_problem(run.endpoint.send(None, {IDENTITY: STRANGER}), "it"))
@@ -218,11 +240,17 @@ class Diagnosis:
         problem = f"the target serves callers that have {lacking}"
         fix = "Require each caller's own credential on every route but the public card, and then run the suite again."
         who = "holds what the clients share" if is_shared else "can reach the target"
-        raise Blocked(OPEN, problem, fix, response, f"Anyone who {who} can use it, and nobody knows who did.")
+        cause = Blocked(OPEN, problem, fix, response, f"Anyone who {who} can use it, and nobody knows who did.")
+        self._open = self._open if "grpc" in used else cause
+        raise cause
 
 
-def stands_despite(cause: Blocked, check: Check, seen: Observation) -> bool:
-    """Whether an observation's problem is a finding of its own, although the check has met this cause."""
+def _needs_authentication(check: Check) -> bool:
+    subject = _subject(check)
+    return subject.startswith(_NEED_AUTHENTICATION + _NEED_IT_IN_PART) and subject not in _NOT_ABOUT_THE_AGENT
+
+
+def _stands_despite(cause: Blocked, check: Check, seen: Observation) -> bool:
     if seen.is_harmless:
         return False
     if cause.id in (OPEN, "shared-credential"):
@@ -231,6 +259,11 @@ def stands_despite(cause: Blocked, check: Check, seen: Observation) -> bool:
         return True
     is_answered = seen.response is not None and 0 < seen.response.status < 500 and not seen.response.is_rate_limited
     return cause.id != "mocks" and (is_answered or (seen.response is None and cause.id.startswith("login")))
+
+
+def _stopped(check: Check, response: Response) -> Blocked:
+    fix = f"Read its log, and start it again. If {check.id} or the check before it stops it again, use --skip."
+    return Blocked("stopped", f"the target stopped working before {check.id} ended: {response.summary}", fix, response)
 
 
 def _subject(check: Check) -> str:

@@ -122,6 +122,12 @@ class Report:
         """The results that fail the run: errors, and failures that are not accepted."""
         return [each for each in self.results if each.outcome in ("fail", "error") and not each.accepted]
 
+    @property
+    def is_success(self) -> bool:
+        """Whether the exit code is 0. A run that was kept from judging anything is no success."""
+        counts = self.counts
+        return not (self.blocking or self.causes or (counts["not_run"] and not counts["pass"] + counts["fail"]))
+
     def as_json(self) -> dict[str, Any]:
         facts = {"target": self.target, "profile": self.profile, "started": self.started, "counts": self.counts}
         checks = [result.as_json() for result in self.results]

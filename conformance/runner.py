@@ -11,7 +11,7 @@ from typing import Literal
 from conformance.assertions import Observation
 from conformance.check_definition import LEVELS, SEVERITIES, Check, Severity
 from conformance.client.dependencies import Blocked
-from conformance.diagnosis import OPEN, Diagnosis, stands_despite
+from conformance.diagnosis import OPEN, Diagnosis
 from conformance.errors import BindingAbsent, CheckFailed, FeatureAbsent, NotRun, SetupError
 from conformance.results import Cause, CheckResult, Expectation, Outcome, Report, ReportStep
 from conformance.suite_run import SuiteRun
@@ -140,13 +140,15 @@ class CheckRunner:
         """Return the cause that ended the check or explains its problems, and forget the problems that it explains."""
         run, cause = self._run, self._raised.pop(check.id, None)
         has_problems = outcome == "fail" or any(each.problem for each in run.observations)
+        self._diagnosis.note_calls()
         if not cause and has_problems and outcome != "error":
             cause = self._diagnosis.explain(check, has_ended_early=outcome == "fail")
         if run.http.sent:
             self._diagnosis.count(cause)
         if cause is None or (cause.id == OPEN and check.id in self._accepted):
             return None
-        run.observations = [each for each in run.observations if not each.problem or stands_despite(cause, check, each)]
+        stands = self._diagnosis.stands
+        run.observations = [each for each in run.observations if not each.problem or stands(cause, check, each)]
         self._report_cause(check, cause)
         return cause
 

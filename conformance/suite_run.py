@@ -47,7 +47,7 @@ def is_stopped(response: Response) -> bool:
     return not (response.ok or response.forwarded)
 
 
-def _read_card(file: Path) -> Json:
+def card_in_file(file: Path) -> Json:
     if not interfaces_in(card := object_at(parse_json(read_text(file)))):
         raise SetupError(f"{file} is not an Agent Card in JSON, with the URL of an interface")
     return card
@@ -78,7 +78,7 @@ class SuiteRun(Assertions):
         self._tokens: dict[Role, tuple[str, float]] = {}
         self._mock_clients: dict[str, MockAgentClient] = {}
         self._wires: tuple[WireFormat, ...] = HTTP_WIRES
-        self._card_in_file = _read_card(target.card) if isinstance(target.card, Path) else None
+        self._card_in_file = card_in_file(target.card) if isinstance(target.card, Path) else None
         self.mcp = McpTransport(http, target.mcp_url) if target.mcp_url else None
         self.endpoint = self._mcp_endpoint(self.mcp) if self.mcp and not target.url else self.agent_at(target.url)
         """The agent, or the MCP endpoint of a target that has no agent. A check that fits both calls this."""

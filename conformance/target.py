@@ -324,8 +324,6 @@ class Target(TomlTable):
             raise ValueError("mcp_arguments goes with mcp_tool, and that with mcp_url")
         if self.certificate_key and not self.certificate:
             raise ValueError("certificate_key goes with certificate")
-        if self.card and not self.url:
-            raise ValueError("card goes with url")
         taken = {each.header.partition(":")[0].lower() for each in self.clients.values() if not each.certificate}
         for name in self.headers:
             # Every request has the fixed headers, so one that should lack a credential would have it.

@@ -39,11 +39,11 @@ def exceed_task_cap(run: SuiteRun, agent: MockAgentClient, most: int, started: l
     exceed_cap(run, "task", most, run.stated("unfinished_task_seconds"), new_task)
 
 
-def lasting_token(run: SuiteRun, agent: MockAgentClient, seconds: float) -> str:
-    """Return a token that lasts this long, if the target takes one. A stream may end when its token expires."""
+def lasting_token(run: SuiteRun, agent: MockAgentClient, seconds: float) -> str | None:
+    """Return a token that outlasts this time, if the target takes one. A stream may end when its token expires."""
     if run.target.issuer and agent.send(token := run.issuer(1).token(exp=now() + int(seconds) + 300)).ok:
         return token
-    return run.token("expendable")
+    return None
 
 
 @check(
@@ -177,7 +177,7 @@ def test_silent_agent(run: SuiteRun) -> Pauses[None]:
 
 @check(
     "LIM-05",
-    "A stream ends within the stated time",
+    "A stream ends within the stated time, and then stops counting against its caller",
     clause=f"A2A §13.4; {OWN_RULE}",
     level="advice",
     severity="medium",
@@ -185,17 +185,29 @@ def test_silent_agent(run: SuiteRun) -> Pauses[None]:
     tenets=(4, 5),
     needs="CM",
     waits_for="stream_seconds",
-    mend="End each stream at a deadline, however active it is.",
+    mend="End each stream at a deadline, however active it is, and free its place.",
 )
 def test_stream_age(run: SuiteRun) -> Pauses[None]:
     agent, age = run.mock(), run.delay("stream_seconds")
-    with attempted_stream(run, agent, lasting_token(run, agent, age), age / 100) as stream:
+    most, token = reachable_streams(run) if run.target.stated.open_streams else 1, lasting_token(run, agent, age)
+    with ExitStack() as stack:
+        stream = stack.enter_context(attempted_stream(run, agent, token or run.token("expendable"), age / 100))
         run.accepted(stream.response, "opening a stream")
         # The stream is read all the time, because a target may also end one that is not read.
         has_ended = yield from result_of(in_background(lambda: stream.ends_within(age + GRACE_SECONDS)))
-    run.expect(has_ended, "a stream ends at stream_seconds")
-    with attempted_stream(run, agent, run.token("expendable")) as stream:
-        run.accepted(stream.response, "a new stream after that")
+        if not run.expect(has_ended, "a stream ends at stream_seconds"):
+            return
+
+        def new_stream() -> Response:
+            attempt = attempted_stream(run, agent, token or run.token("expendable"), most / 100)
+            return stack.enter_context(attempt).response
+
+        # The caller gets its whole cap only if the expired stream no longer counts.
+        attempts = (run.poll(new_stream, GRACE_SECONDS) for _ in range(most))
+        refusal = next((each.summary for each in attempts if not each.ok), None)
+        # If this succeeds, a 429 for a stream came from the cap, and not from a rate limit.
+        run.accepted(agent.send(token or run.token("expendable")), "a message beside the new streams")
+    run.confirm(not refusal, f"the caller can open {most} streams after one has expired", found=refusal)
 
 
 @check(

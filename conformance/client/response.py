@@ -78,6 +78,13 @@ class Response:
         return is_answered and not self.error and not any(each.get("isError") for each in self.results)
 
     @property
+    def lacks_result(self) -> bool:
+        """Whether the request was one JSON-RPC call, and the answer has no `result`, not even a null one."""
+        is_whole = isinstance(self.request.stream, httpx.ByteStream) and not self.raw_request
+        is_call = is_whole and {"jsonrpc", "id"} <= object_at(parse_json(self.request.read())).keys()
+        return is_call and not any("result" in object_at(each) for each in self.payloads)
+
+    @property
     def is_rate_limited(self) -> bool:
         """Whether the answer is a 429, or a failed MCP tool result with Retry-After, which keeps a client's session."""
         is_limited_result = "retry-after" in self.headers and bool(self.result.get("isError"))

@@ -98,7 +98,7 @@ class TerminalOutput:
             self._line("\nAccepted, and no longer failing", "bold")
             self._wrapped("  ", " ".join(report.no_longer_failing))
         self._line("")
-        self._wrapped("", findings.verdict(report), "bold red" if report.blocking or report.causes else "bold")
+        self._wrapped("", findings.verdict(report), "bold" if report.is_success else "bold red")
         if warning := findings.coverage_warning(report):
             self._wrapped("", warning, "yellow")
         self._line(totals(report))
@@ -170,7 +170,7 @@ class TerminalOutput:
             self._line(f"\n{heading}", "bold")
         for group in shown:
             ids = [each.check.id for each in group.results]
-            more = f" (not enough for {group.needing_more} of them)" if group.needing_more and ids[1:] else ""
+            more = f" ({group.needing_more} of them also lack something else)" if group.needing_more and ids[1:] else ""
             self._wrapped(f"  {counted(len(ids), 'check') if ids[1:] else ids[0]:12}", group.reason + more)
             if self._verbose and ids[1:]:
                 self._wrapped(" " * 14, " ".join(ids))

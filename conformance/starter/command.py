@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-from conformance.client.agent import interfaces_in
 from conformance.client.credentials import read_secret
 from conformance.errors import CheckFailed, NotRun, SetupError
-from conformance.files import read_text
-from conformance.protocol.json_values import Json, object_at, parse_json
+from conformance.protocol.json_values import Json
 from conformance.redaction import KnownSecrets
 from conformance.run_setup import new_http_client
 from conformance.starter.login import ProbeLogin
 from conformance.starter.probe import LoginNeeded, TargetProbe
 from conformance.starter.target_file import KEY_VARIABLES, ClientKey, StarterFile
+from conformance.suite_run import card_in_file
 from conformance.target import target_from
 
 _ERROR_CHARACTERS = 800
@@ -30,17 +29,20 @@ class InitOptions:
     key_variables: list[str]
     client_ids: list[str]
     header: str | None
+    fixed_headers: list[str]
+    secret_headers: list[str]
 
 
 def describe(options: InitOptions, folder: Path) -> tuple[StarterFile, str]:
     """Probe the target, and return what was found, with the text of a target file that goes in `folder`."""
     secrets, given = KnownSecrets(), dict(options.given)
     keys = _client_keys(options, secrets)
+    given |= {"headers": headers} if (headers := _fixed_headers(options)) else {}
     header = {"first": {"api_key_env": keys[0].variable, "header": options.header}} if options.header else {}
     target = target_from({"url": options.url, "clients": header} | given, "the command line")
     target = target.model_copy(update={"clients": {}})
     given |= {"card": target.card} if target.card else {}
-    card = _read_card(target.card) if isinstance(target.card, Path) else {}
+    card = card_in_file(target.card) if isinstance(target.card, Path) else {}
     with closing(new_http_client(target, secrets)) as http:
         login = ProbeLogin(http, target.url, secrets, keys[0].value, keys[0].client_id)
         login.headers = [options.header] if options.header else login.headers
@@ -55,6 +57,18 @@ def describe(options: InitOptions, folder: Path) -> tuple[StarterFile, str]:
     starter = StarterFile(probe, given, keys, secrets)
     target_from(tomllib.loads(text := starter.text(folder)), "what the target says about itself")
     return starter, text
+
+
+def _fixed_headers(options: InitOptions) -> Json:
+    """Return the target file's `headers`. Its model checks the names and the values."""
+    headers: Json = {}
+    for name, _, value in (each.partition(":") for each in options.fixed_headers):
+        headers[name] = value.strip()
+    for name, _, variable in (each.partition(":") for each in options.secret_headers):
+        headers[name] = {"env": variable.strip()}
+    if not all(":" in each for each in options.fixed_headers + options.secret_headers):
+        raise SetupError("--fixed-header takes 'NAME: VALUE', and --secret-header takes 'NAME: VARIABLE'")
+    return headers
 
 
 def _client_keys(options: InitOptions, secrets: KnownSecrets) -> list[ClientKey]:
@@ -72,9 +86,3 @@ def _client_keys(options: InitOptions, secrets: KnownSecrets) -> list[ClientKey]
         if key.value and ids and not key.client_id:
             raise SetupError(f"give a second --client-id, for the secret in {key.variable}")
     return keys
-
-
-def _read_card(file: Path) -> Json:
-    if not interfaces_in(card := object_at(parse_json(read_text(file)))):
-        raise SetupError(f"{file} is not an Agent Card in JSON with an interface")
-    return card

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import httpx
 
@@ -20,6 +20,7 @@ from conformance.protocol.json_values import Json, list_at, object_at, text_at
 from conformance.starter.login import ProbeLogin, is_refusal, schemes_in
 
 _CARD_PATHS = (CARD_PATH, "/.well-known/agent.json")
+_MOST_REDIRECTS = 3
 
 
 class LoginNeeded(SetupError):
@@ -74,18 +75,29 @@ class TargetProbe:
         """Read the card from the first place that has one. If none has, return the first place's answer."""
         first = None
         for place in places:
-            response = self.login.send(partial(build_request, "GET", place))
+            response = self._get(place)
             first = first or _reached(response)
             urls = [each["url"] for each in interfaces_in(response.json)] if response.ok else []
             # The card at the root of a host may be another agent's.
             is_ours = place.startswith(self.url.rstrip("/")) or len(places) == 1
             if urls and (is_ours or any(url.rstrip("/") == self.url.rstrip("/") for url in urls)):
-                self.card, self.card_url = response.json, place
-                self.card_needs_login = self.login.is_accepted and not self._http.get(place).ok
+                self.card, self.card_url = response.json, str(response.request.url)
+                self.card_needs_login = self.login.is_accepted and not self._http.get(self.card_url).ok
                 if place == self.url and place.endswith(".json"):
                     self.url = self._agent_url(urls)
                 return None
         return first
+
+    def _get(self, url: str) -> Response:
+        """Read a document. Redirects are followed to the origins that the user has named, and without a query."""
+        for _ in range(_MOST_REDIRECTS + 1):
+            response = self.login.send(partial(build_request, "GET", url))
+            location = response.headers.get("location", "") if httpx.codes.is_redirect(response.status) else ""
+            if not (location and origin_of(location)) or "?" in location:
+                break
+            if origin_of(url := urljoin(url, location)) not in self._http.origins:
+                break
+        return response
 
     def _agent_url(self, interfaces: list[str]) -> str:
         """Return the URL of the agent whose card's URL was given."""
@@ -166,7 +178,7 @@ def _reached(response: Response) -> Response:
 def _no_card(response: Response) -> SetupError:
     problem = f"there is no MCP server, and no Agent Card at {response.request.url} ({response.summary})."
     if location := response.headers.get("location"):
-        return SetupError(f"{problem} It redirects to {location}: if that is yours, give that URL.")
+        return SetupError(f"{problem} It redirects to {location}: if that is yours, give it as the URL or as --card.")
     if is_refusal(response):
         return LoginNeeded(f"the Agent Card at {response.request.url} cannot be read ({response.summary}).")
     return SetupError(f"{problem} If the target serves no card, give one with --card FILE or --card URL.")

@@ -64,24 +64,19 @@ class StarterFile:
         has_the_grant = not login.metadata or "client_credentials" in list_at(login.metadata, "grant_types_supported")
         self._is_oauth = bool(keys[0].client_id or (login.issuer and has_the_grant and not login.is_accepted))
         self._has_only_a_certificate = bool("certificate" in given and probe.is_open and not keys[0].value)
-        others = self._other_origins()
-        self._own = [each for each in others if self._is_own(each)]
-        self._foreign = [each for each in others if each not in self._own]
+        self._allowed: list[str] = given.get("origins", [])
+        self._foreign = self._other_origins()
 
     def _other_origins(self) -> list[str]:
-        """Return the origins, other than the URL's, of the card's interfaces and of the authorization server."""
+        """Return the origins that the user has not named, of the card's interfaces and of the authorization server."""
         login, scheme = self._login, urlsplit(self._url).scheme
         # A card that the user gives may be the agent's own, with addresses that go around the target.
         urls = [] if "card" in self._given else [each["url"] for each in interfaces_in(self._probe.card)]
         urls = [each if "://" in each else f"{scheme}://{each}" for each in urls]  # gRPC's may have no scheme.
         urls += [login.issuer, *(text_at(login.metadata, name) for name in _ENDPOINTS)]
         origins = dict.fromkeys(filter(_is_url, (origin_of(self._line(each)) for each in urls)))
-        return [each for each in origins if each != origin_of(self._url)][:_MOST_ORIGINS]
-
-    def _is_own(self, origin: str) -> bool:
-        """Whether an origin is at the URL's host, and keeps credentials as safe as the URL does."""
-        theirs, ours = urlsplit(origin), urlsplit(self._url)
-        return theirs.hostname == ours.hostname and theirs.scheme in ("https", ours.scheme)
+        named = {origin_of(each) for each in (self._url, *self._allowed)}
+        return [each for each in origins if each not in named][:_MOST_ORIGINS]
 
     def _line(self, text: str) -> str:
         """Return text from the target as one line, without secrets or control characters."""
@@ -102,8 +97,6 @@ class StarterFile:
             lines.append(f"an MCP endpoint at {probe.mcp_url}" + ", and no agent" * (not probe.card))
         if login.issuer:
             lines.append(f"the OAuth issuer {login.issuer}" + ", whose metadata was not read" * (not login.metadata))
-        if self._own:
-            lines.append(f"more origins at this host: {', '.join(self._own)}")
         if self._is_this_gateway:
             lines.append("an a2a-gateway, with its memory and admin URLs")
         if probe.is_open:
@@ -130,7 +123,8 @@ class StarterFile:
     def to_do(self) -> list[str]:
         (first, second), lines = self._keys, []
         if self._foreign:
-            lines.append(f"The target points to {', '.join(self._foreign)}. Add those that are yours to `origins`.")
+            listed = ", ".join(self._foreign)
+            lines.append(f"The target points to {listed}. Add those that are its own public addresses to `origins`.")
         if self.login_advice and self._probe.is_open is False:
             lines.append(f"{self.login_advice} Then edit [clients], or remove the file and run init again.")
         elif first.value and not second.value:
@@ -147,20 +141,23 @@ class StarterFile:
             keys["card"] = probe.card_url
         for name, value in self._given.items():
             keys[name] = _path_from(folder.resolve(), value.resolve()) if isinstance(value, Path) else value
+        if headers := keys.get("headers"):  # A table with a heading would take in the keys that follow it.
+            keys["headers"] = tomlkit.inline_table()
+            keys["headers"].update(headers)
         clients = [*map(self._client, ("first", "second"), self._keys)]
         if self._has_only_a_certificate:  # It is then a client's identity, which an anonymous request must lack.
             first = tomlkit.inline_table()
             first.update({name: keys.pop(name) for name in ("certificate", "certificate_key") if name in keys})
             clients = [f"first = {first.as_string()}\n", '# second = {certificate = "second.pem"}\n']
-        keys |= ({"mcp_url": probe.mcp_url} if probe.mcp_url else {}) | ({"origins": self._own} if self._own else {})
+        keys |= {"mcp_url": probe.mcp_url} if probe.mcp_url else {}
         parts = [
             _comment("What the conformance suite is to check. `conformance init FILE` writes an example of every key."),
             *(_comment(f"Found: {each}") for each in self.found),
             f"\n{tomlkit.dumps(keys)}",
         ]
         if self._foreign:
-            parts.append(_comment("The target also points to other hosts. The suite connects only to those you allow."))
-            parts.append(f"# {tomlkit.dumps({'origins': self._own + self._foreign})}")
+            parts.append(_comment("The target points to other origins. The suite connects only to those you allow."))
+            parts.append(f"# {tomlkit.dumps({'origins': self._allowed + self._foreign})}")
         if self._is_this_gateway:
             parts.append(f"\n{tomlkit.dumps(self._gateway_keys())}")
         return "".join([*parts, "\n[clients]\n", *clients])

@@ -14,6 +14,7 @@ from a2a_gateway.demo.process import free_port
 from conformance import diagnosis
 from tests.harness.agents import SdkAgent, plain_card
 from tests.harness.conformance import checked
+from tests.harness.sdk_mcp_server import sdk_mcp_server
 
 KEY = "first-key-0123456789"
 CLIENT = '\nclients.first.api_key_file = "key"\n'
@@ -121,6 +122,43 @@ def test_a_target_that_stops_in_the_middle_keeps_what_it_has_passed(folder):
         report = checked(folder, text, CHOSEN, after_each=lambda _: stack.close())
     cause = sole_cause(report)
     assert (cause.id, "before TOK-01 ended" in cause.problem, report.having("pass")) == ("stopped", True, ["NET-03"])
+
+
+def test_a_target_that_answers_500_after_it_has_worked_has_stopped(folder):
+    ended, crashed = [], JSONResponse({}, 500)
+    with behind(lambda _: crashed if ended else None) as agent:
+        text = f'url = "{agent.url}"{CLIENT}'
+        assert sole_cause(checked(folder, text, CHOSEN, after_each=ended.append)).id == "stopped"
+        assert sole_cause(checked(folder, text, CHOSEN)).id == "message"
+
+
+def test_an_open_mcp_server_that_a_delete_crashes_has_two_causes_and_no_other_finding(folder):
+    methods = set()
+
+    def crashing(app):
+        async def serve(scope, receive, send):
+            await (JSONResponse({}, 500) if "DELETE" in methods else app)(scope, receive, send)
+            methods.add(scope.get("method"))
+
+        return serve
+
+    # The server of the MCP SDK 1.9.4 does this.
+    with sdk_mcp_server(revision="2025-06-18", wrap=crashing) as server:
+        report = checked(folder, f'mcp_url = "{server.url}"', "TOK-01 MCP-30 MCP-32")
+    assert ([each.id for each in report.causes], report.having("fail")) == (["no-authentication", "stopped"], [])
+
+
+@pytest.mark.parametrize("client", ["", CLIENT])
+def test_a_200_that_is_not_the_agents_answer_lets_nobody_in(folder, client):
+    with behind(lambda _: JSONResponse({})) as agent:
+        report = checked(folder, f'url = "{agent.url}"{client}', "NET-03 NET-05 TOK-01")
+    assert {each.severity for each in report.results if each.outcome == "fail"} <= {"low"}
+    assert (report.having("pass"), report.is_success) == ([], False)
+
+
+def test_a_message_that_is_answered_with_the_card_was_not_accepted(folder):
+    with behind(lambda scope: JSONResponse(plain_card()) if scope["query_string"] else None) as agent:
+        assert checked(folder, f'url = "{agent.url}"{CLIENT}', "NET-05").having("pass") == ["NET-05"]
 
 
 def test_a_target_that_hangs_in_the_middle_is_not_waited_for_at_each_request(folder, monkeypatch):

@@ -1,6 +1,7 @@
 """These tests run `conformance init URL` against real servers, and then use the file that it writes."""
 
 import json
+import re
 import ssl
 import tomllib
 from contextlib import ExitStack, closing
@@ -9,7 +10,7 @@ import pytest
 import trustme
 from mcp.server.mcpserver import MCPServer
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, RedirectResponse
 from starlette.routing import Route
 
 from a2a_gateway.demo.agents import serving
@@ -22,7 +23,7 @@ from conformance.protocol.jose import SigningKey
 from conformance.run_setup import RunOptions, open_run
 from conformance.target import read_target
 from tests.harness.agents import SdkAgent, plain_card
-from tests.harness.conformance import conformance
+from tests.harness.conformance import checked, conformance
 from tests.harness.gateway import cli
 
 KEY = "the-teams-own-key"
@@ -134,6 +135,49 @@ def test_a_target_that_serves_no_card_needs_one_given(folder, monkeypatch):
     assert (file["card"], file["clients"]["first"]) == ("card.json", {"api_key_env": "TEAM_KEY", "header": "X-Team"})
 
 
+def test_a_backend_at_another_port_is_called_only_if_the_user_allows_it(folder):
+    with SdkAgent() as backend, documents(lambda _: {"/.well-known/agent-card.json": plain_card(backend.url)}) as url:
+        said, file = init(folder, url)
+        report = checked(folder, (folder / "conformance.toml").read_text(), "CRD-02")
+        assert ("origins" in file, report.having("pass"), backend.url.rstrip("/") in said) == (False, [], True)
+        (folder / "conformance.toml").unlink()
+        said, file = init(folder, url, "--origin", backend.url)
+        assert (file["origins"], "points to" in said, can_send(folder)) == ([backend.url], False, True)
+
+
+def test_fixed_headers_get_past_a_proxy_and_a_secret_one_stays_out_of_the_file(folder, monkeypatch):
+    monkeypatch.setenv("PROXY_SECRET", KEY)
+    tenant, proxy = behind_a_key("x-tenant", "staging"), behind_a_key("x-proxy", KEY)
+    with SdkAgent(wrap=lambda app: tenant(proxy(app))) as agent:
+        options = ("--fixed-header", "X-Tenant: staging", "--secret-header", "X-Proxy: PROXY_SECRET")
+        assert cli("conformance", "init", agent.url, *options[:2]).code == 1
+        _, file = init(folder, agent.url, *options)
+        assert can_send(folder)
+    assert file["headers"] == {"X-Tenant": "staging", "X-Proxy": {"env": "PROXY_SECRET"}}
+
+
+def test_a_redirect_to_the_card_is_followed_only_at_the_target(webhook, folder):
+    def wrap(app):
+        async def moved(scope, receive, send):
+            if scope.get("path") == "/card":
+                return await JSONResponse(plain_card(agent.url))(scope, receive, send)
+            return await (RedirectResponse(place) if scope.get("method") == "GET" else app)(scope, receive, send)
+
+        return moved
+
+    with SdkAgent(wrap=wrap) as agent:
+        place = webhook.url
+        assert f"It redirects to {place}" in cli("conformance", "init", agent.url).err
+        place = "/card"
+        _, file = init(folder, agent.url)
+        assert (file["card"], can_send(folder)) == (f"{agent.url}card", True)
+
+
+def test_a_run_in_which_every_check_is_skipped_is_no_success():
+    ran = conformance("run", f"http://127.0.0.1:{free_port()}/", "--only", "NET", "--skip", "NET")
+    assert (ran.code, "No check ran." in ran.out) == (1, True)
+
+
 def test_this_gateway_is_recognised(gateway, echo, alice, folder, monkeypatch):
     monkeypatch.setenv("CONFORMANCE_KEY", alice.secret)
     url = f"{gateway.url}/agents/{echo}/"
@@ -170,7 +214,7 @@ def test_a_certificate_that_is_the_only_credential_becomes_a_clients(folder):
     assert file == {"url": url, "ca_file": "ca.pem", "clients": {"first": {"certificate": "first.pem"}}}
 
 
-def test_what_a_target_says_stays_text_and_allows_no_other_host(webhook, folder, monkeypatch):
+def test_what_a_target_says_stays_text_and_allows_no_other_origin(webhook, folder, monkeypatch):
     monkeypatch.setenv("CONFORMANCE_KEY", KEY)
     other_host, same_host, seen = webhook.url.replace("127.0.0.1", "localhost"), f"http://127.0.0.1:{free_port()}", []
 
@@ -185,8 +229,8 @@ def test_what_a_target_says_stays_text_and_allows_no_other_host(webhook, folder,
     with documents(make, seen) as url:
         said, file = init(folder, url)
     text = (folder / "conformance.toml").read_text()
-    assert (set(file), file["origins"]) == ({"url", "card", "origins", "clients"}, [same_host])
-    assert f'# origins = ["{same_host}", "http://localhost:' in text
+    assert set(file) == {"url", "card", "clients"}
+    assert re.search(f'# origins = ."http://localhost:[0-9]+", "{same_host}"', text)
     assert (said + text.replace("\n", "")).isprintable()
     assert ("a client certificate" in said, webhook.posts, len(seen) < 25) == (True, [], True)
 
@@ -198,6 +242,8 @@ def test_what_a_target_says_stays_text_and_allows_no_other_host(webhook, folder,
         (("http://user:hunter2@127.0.0.1:{port}",), 1, "without a user"),
         (("http://127.0.0.1:{port}", "--key-env", "hunter2"), 1, "--key-env: its variable must hold"),
         (("http://127.0.0.1:{port}", "--card", "absent.json"), 1, "absent.json: No such file"),
+        (("http://127.0.0.1:{port}", "--secret-header", "X-Proxy: hunter2"), 1, "X-Proxy: its variable must hold"),
+        (("http://127.0.0.1:{port}", "--secret-header", "hunter2"), 1, "takes 'NAME: VARIABLE'"),
         (("agent.example/a2a", "--card", "card.json"), 2, "go with a URL"),
     ],
 )

@@ -102,7 +102,7 @@ def test_a_client_with_no_right_to_memory_is_told_what_to_permit(gateway, tmp_pa
         clients.second = {{ id = "no-memory", secret_file = "secret" }}
     """)
     ran = conformance("run", "--target", tmp_path / "target.toml", "--json", "--only", "MEM")
-    assert (ran.code, ran.having("not_run")) == (0, MEMORY_CHECKS), ran.err
+    assert (ran.code, ran.having("not_run")) == (1, MEMORY_CHECKS), ran.err
     assert "permit the client `second` memory.remember" in ran.checks["MEM-01"]["reason"]
 
 
