@@ -40,7 +40,7 @@ def totals(report: Report) -> str:
     counts = ", ".join(f"{count} {outcome}" for outcome, count in report.counts.items())
     accepted = sum(bool(each.accepted) for each in report.results)
     note = f" ({accepted} accepted)" if accepted else ""
-    return f"{len(report.results)} checks, profile {report.profile}: {counts}{note}"
+    return f"{counted(len(report.results), 'check')}, profile {report.profile}: {counts}{note}"
 
 
 def inert(text: str) -> str:
