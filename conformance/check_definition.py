@@ -1,8 +1,15 @@
-"""This module defines what a check is, and the areas and tenets by which reports group checks."""
+"""This module defines what a check is, its severity and level, and the areas and tenets by which reports group it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
+
+Severity = Literal["critical", "high", "medium", "low"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""The severities, worst first. The manual defines them."""
+Level = Literal["must", "should", "advice"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+"""The requirement levels, strongest first: a spec requires it, a spec recommends it, or only this suite does."""
 
 AREAS = {
     "NET": "Transport",
@@ -19,9 +26,13 @@ AREAS = {
     "CNT": "Untrusted content",
     "MCP": "MCP",
     "ARG": "Rules on arguments",
+    "ACC": "People's accounts at tool servers",
     "LIM": "Limits",
     "AUD": "Audit and durability",
     "MEM": "Shared memory",
+    "REC": "Records and leases",
+    "WRK": "Work items and runs",
+    "ADM": "Console and admin API",
     "GRP": "gRPC",
     "PRO": "Protocol",
 }
@@ -48,7 +59,18 @@ class Check:
     needs: tuple[str, ...]
     profile: str
     mend: str
-    body: Callable[..., None] = field(repr=False, compare=False)
+    body: Callable[..., Any] = field(repr=False, compare=False)
+    severity: Severity = "low"
+    level: Level = "advice"
+    gain: str = ""
+    """What an attacker gains if the check fails, in one sentence."""
+    status_level: Level = "advice"
+    """The level of a refusal that has the wrong status."""
+    waits_for: str = ""
+    """The stated time that the check waits out, if any. Its function is then a generator of pauses."""
+    shared_id: str = ""
+    shared_title: str = ""
+    """The checks that test one behaviour on different bindings share these, and their failures are one finding."""
 
     @property
     def area(self) -> str:
@@ -60,5 +82,5 @@ class Check:
         return list(AREAS).index(self.id[:3]), self.id
 
     def as_json(self) -> dict[str, Any]:
-        names = ("id", "area", "title", "profile", "needs", "clause", "tenets", "mend")
+        names = ("id", "area", "title", "profile", "needs", "clause", "tenets", "mend", "severity", "level", "gain")
         return {name: getattr(self, name) for name in names}

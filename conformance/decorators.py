@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pytest
 
-from conformance.check_definition import Check
+from conformance.check_definition import Check, Level, Severity
 from conformance.protocol.bindings import GRPC, WIRES, WireFormat
 from conformance.runner import CheckRunner
 from conformance.suite_run import SuiteRun
+from conformance.waiting import Pauses
 
 NEEDS = {"C": "clients", "I": "issuer", "M": "mocks", "B": "browser", "O": "operator"}
 OWN_RULE = "this suite's rule"
+_PROTOCOL_GAIN = "An attacker gains nothing directly, but clients that follow the spec can fail against this target."
 REGISTERED: dict[str, Check] = {}
 
 
@@ -21,21 +24,32 @@ def check(
     title: str,
     *,
     clause: str,
+    level: Level,
+    severity: Severity,
+    gain: str,
     tenets: tuple[int, ...],
     needs: str,
     mend: str,
+    status_level: Level = "advice",
     strict: bool = False,
     over_grpc: str = "",
-) -> Callable[[Callable[[SuiteRun], None]], Callable[..., None]]:
+    waits_for: str = "",
+) -> Callable[[Callable[[SuiteRun], Pauses[None] | None]], Callable[..., None]]:
     """Register a function as a check, and turn it into a pytest test.
 
+    `level` and `severity` are those of the check's strongest assertion, and a weaker assertion states its own.
     `needs` has a letter from NEEDS for each thing that the target file must supply. `mend` is the advice that a report
     gives when the check fails. `over_grpc` is the id of a second check, which runs the same function over gRPC.
+    `waits_for` names a time under [stated] that the function waits out by yielding. Such checks run last and together.
     """
     profile = "strict" if strict else "baseline"
 
-    def register(body: Callable[[SuiteRun], None]) -> Callable[..., None]:
-        first = Check(check_id, title, clause, tenets, _need_names(needs), profile, mend, body)
+    def register(body: Callable[[SuiteRun], Any]) -> Callable[..., None]:
+        grades = severity, level, gain, status_level
+        first = Check(
+            check_id, title, clause, tenets, _need_names(needs), profile, mend, body, *grades, waits_for=waits_for
+        )
+        first = replace(first, shared_id=check_id, shared_title=title)
         second = replace(first, id=over_grpc, title=f"{check_id} over gRPC: {title}", body=partial(_over, GRPC, body))
         return _as_test([first, second] if over_grpc else [first])
 
@@ -54,12 +68,18 @@ def on_each_wire(
         checks = []
         for digit, wire in enumerate(WIRES, 1):
             if clause := clauses.get(wire.version):
-                check_id, name, test = f"PRO-{digit}{number}", f"{wire}: {title}", partial(body, wire=wire)
+                check_id, name, test = f"PRO-{digit}{number}", f"{wire}: {title}", partial(_as_required, body, wire)
                 test = partial(_over, wire, test) if wire.is_grpc else test
-                checks.append(Check(check_id, name, clause, (), _need_names(needs), "baseline", mend, test))
-        return _as_test(checks)
+                facts = check_id, name, clause, (), _need_names(needs), "baseline", mend, test
+                checks.append(Check(*facts, severity="low", level="must", gain=_PROTOCOL_GAIN))
+        return _as_test([replace(each, shared_id=f"PRO-x{number}", shared_title=title) for each in checks])
 
     return register
+
+
+def _as_required(body: Callable[[SuiteRun, WireFormat], None], wire: WireFormat, run: SuiteRun) -> None:
+    with run.graded("must"):  # Here, unlike elsewhere, the clause is about valid requests.
+        body(run, wire)
 
 
 def _over(wire: WireFormat, body: Callable[[SuiteRun], None], run: SuiteRun) -> None:

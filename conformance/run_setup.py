@@ -4,11 +4,15 @@ import ssl
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from conformance.budget import Budget
+from conformance.client.agent import AgentClient, interfaces_in
+from conformance.client.credentials import TargetCredentials
 from conformance.client.http import HttpClient, origin_of
+from conformance.client.mcp import is_mcp_endpoint
 from conformance.errors import SetupError
 from conformance.files import read_pem
 from conformance.interrupts import InterruptHandler
@@ -31,6 +35,9 @@ class RunOptions:
     keep: Path | None = None
     replicas: int | None = None
     postgres_url: str | None = None
+    card: str | None = None
+    default_limits: bool = False
+    budget: Budget = field(default_factory=Budget)
 
     @property
     def is_self(self) -> bool:
@@ -45,25 +52,45 @@ def open_run(options: RunOptions, stack: ExitStack, interrupts: InterruptHandler
         program = options.program or [sys.executable, "-m", "a2a_gateway"]
         folder = _new_folder(options.keep, stack)
         if options.replicas and options.postgres_url:
-            gateway = ReplicatedGateway(folder, program, options.replicas, options.postgres_url)
+            gateway = ReplicatedGateway(
+                folder, program, options.replicas, options.postgres_url, default_limits=options.default_limits
+            )
         else:
-            gateway = LocalGateway(folder, program)
+            gateway = LocalGateway(folder, program, default_limits=options.default_limits)
         file = gateway.target_file
     target = read_target(file) if file else target_from({"url": options.url}, "the URL")
+    if options.card:
+        card = target_from({"url": target.url, "card": options.card}, "--card").card
+        target = target.model_copy(update={"card": card})
 
     mocks = start_mocks(target, secrets, stack) if target.mocks else None
     if gateway and mocks:
         gateway.set_up(mocks, stack, strict=strict)
-    roots = read_pem(target.ca_file, "CERTIFICATE").encode() if target.ca_file else None
-    http = HttpClient(target.named_urls, partial(_client_tls, target), mocks.calls if mocks else [], roots)
+    http = new_http_client(target, secrets, mocks)
+    http.most_sent = options.budget.check_requests
     stack.callback(http.close)
+    if options.url and not options.card and _is_only_mcp(http, options.url):
+        target = target.model_copy(update={"url": "", "mcp_url": options.url})
     if gateway and mocks:
         gateway.require_gateway_token(mocks, http.get(f"{origin_of(target.url)}/.well-known/jwks.json").json)
     folder = file.absolute().parent if file else Path()
     operator = OperatorCommands(target, folder, gateway.actions if gateway else {}, interrupts)
-    run = SuiteRun(target, http, mocks, operator, secrets, strict=strict)
+    run = SuiteRun(target, http, mocks, operator, secrets, options.budget, strict=strict)
+    if run.mcp:
+        stack.callback(run.mcp.close)
     run.oauth.read_credentials()
     return run
+
+
+def _is_only_mcp(http: HttpClient, url: str) -> bool:
+    card = AgentClient(http, url, "").read_card()
+    return bool(card.status) and not interfaces_in(card.json) and is_mcp_endpoint(http, url)
+
+
+def new_http_client(target: Target, secrets: KnownSecrets, mocks: MockServers | None = None) -> HttpClient:
+    credentials = TargetCredentials(target, secrets)
+    roots = read_pem(target.ca_file, "CERTIFICATE").encode() if target.ca_file else None
+    return HttpClient(target, credentials, partial(_client_tls, target), mocks.calls if mocks else [], roots)
 
 
 def start_mocks(target: Target, secrets: KnownSecrets, stack: ExitStack) -> MockServers:

@@ -39,6 +39,9 @@ def expect_no_redirect(run: SuiteRun, flow: CodeFlow, what: str, **changes: str)
     "COD-01",
     "An anonymous caller cannot have a browser sent to a callback of its own choice",
     clause=f"RFC 7591 §5; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="Anyone can use the target's sign-in page to send a user, and that user's code, to their own site.",
     tenets=(6,),
     needs="BO",
     mend="Refuse such a registration, or redirect only to loopback and to callbacks that an admin has approved.",
@@ -64,6 +67,9 @@ def test_unapproved_callbacks(run: SuiteRun) -> None:
     "COD-10",
     "A client metadata document whose id differs from its URL, or that omits the callback, is refused",
     clause=_DOCUMENTS,
+    level="must",
+    severity="high",
+    gain="An attacker can pose as a known app, and receive its users' codes.",
     tenets=(6,),
     needs="BM",
     mend="Compare the document's `client_id` with its URL, and `redirect_uri` with its `redirect_uris`.",
@@ -82,6 +88,9 @@ def test_client_metadata_documents(run: SuiteRun) -> None:
     "COD-11",
     "An app that registered itself gets no token of its own, and never the admin scope",
     clause=f"OAuth 2.1 §4.2; {OWN_RULE}",
+    level="advice",
+    severity="critical",
+    gain="Anyone who registers an app gets access without a user, or an admin's rights.",
     tenets=(4, 6),
     needs="BO",
     mend="Give such an app only the code and refresh grants, and leave the admin scope out of its tokens.",
@@ -117,25 +126,32 @@ def test_app_privileges(run: SuiteRun) -> None:
     "COD-12",
     "An app that registered itself adds no right to those of its user",
     clause=f"SP 800-207 §2.1, tenet 4; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="A user can gain rights by signing in through an app of their own.",
     tenets=(4,),
     needs="BMO",
     mend="Decide each call for the user, and put such an app in no group.",
 )
 def test_app_rights(run: SuiteRun) -> None:
     issuer = CodeFlow(run).issuer
+    run.endpoint.require_policy()
     for what, app in self_registered(run):
         token = flow_of(run, app["client_id"]).new_tokens()["access_token"]
-        run.accepted(run.agent.send(token), f"a message through {what} from a user who may send it")
+        run.accepted(run.endpoint.send(token), f"a message through {what} from a user who may send it")
         with issuer.signing_in_a_stranger():
             (flow := flow_of(run, app["client_id"])).complete()
         if flow.code and (token := text_at(flow.redeem(flow.code).json, "access_token")):
-            run.refused(run.agent.send(token), f"a message through {what} from a user without rights")
+            run.refused(run.endpoint.send(token), f"a message through {what} from a user without rights")
 
 
 @check(
     "COD-13",
     "A client metadata document is fetched only over https, and through no redirect",
-    clause=f"{_DOCUMENTS}; {OWN_RULE}",
+    clause=f"{_DOCUMENTS}; draft-ietf-oauth-client-id-metadata-document",
+    level="must",
+    severity="medium",
+    gain="Someone on the network path, or behind a redirect, can replace an app's callbacks.",
     tenets=(2, 6),
     needs="BM",
     mend="Take only https URLs as client ids, and treat any answer but 200 as an error.",
@@ -156,6 +172,9 @@ def test_document_fetches(run: SuiteRun) -> None:
     "COD-14",
     "A client metadata document is not fetched from a private address that no admin has listed",
     clause=f"{_DOCUMENTS}; MCP Security Best Practices, Server-Side Request Forgery",
+    level="should",
+    severity="high",
+    gain="Anyone can make the target send requests into its private network.",
     tenets=(2, 6),
     needs="BM",
     mend="Check the address of each connection that a client id causes, before the connection is made.",

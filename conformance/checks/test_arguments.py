@@ -9,10 +9,10 @@ from conformance.suite_run import SuiteRun
 
 def permitted(run: SuiteRun, tool: str, arguments: Json) -> McpClient:
     """Return an MCP client, once a call with these arguments has reached the server unchanged."""
-    mcp, what = McpClient(run), f"`{tool}` with {arguments}"
-    response = run.accepted_within("tool_refresh_seconds", lambda: mcp.call(tool, arguments, "ruled"), what)
+    mcp = McpClient(run)
+    response = mcp.working_call(tool, arguments, "ruled")
     received = [value_at(each.json, "params", "arguments") for each in response.forwarded]
-    run.expect(received == [arguments], "the server receives those very arguments", response)
+    run.confirm(received == [arguments], "the server receives those very arguments", response)
     return mcp
 
 
@@ -25,6 +25,9 @@ def all_refused(run: SuiteRun, mcp: McpClient, tool: str, cases: dict[str, Json]
     "ARG-01",
     "A rule on a path holds against `..`, encodings, neighbouring names and lists",
     clause=OWN_RULE,
+    level="advice",
+    severity="high",
+    gain="A caller can reach files outside the folder that a rule allows.",
     tenets=(4,),
     needs="CM",
     mend="Refuse a path that is not canonical, and put every member of a list to policy.",
@@ -42,13 +45,16 @@ def test_paths(run: SuiteRun) -> None:
     }
     all_refused(run, mcp, "read", {what: {"path": path} for what, path in paths.items()})
     names = [text_at(tool, "name") for tool in mcp.listing()[1]]
-    run.expect(mcp.name_of("read", "ruled") in names, "a tool that is permitted for some paths is listed")
+    run.confirm(mcp.name_of("read", "ruled") in names, "a tool that is permitted for some paths is listed")
 
 
 @check(
     "ARG-02",
     "A rule on a number holds against missing, mistyped and respelt arguments",
     clause=OWN_RULE,
+    level="advice",
+    severity="high",
+    gain="A caller can exceed the amount that a rule allows.",
     tenets=(4,),
     needs="CM",
     mend="Refuse a declared argument that is missing, of another type, or also given in another spelling.",
@@ -71,6 +77,9 @@ def test_numbers(run: SuiteRun) -> None:
     "ARG-03",
     "Rules on a URL's host and a mail domain ignore case, and hold against spellings that parsers read differently",
     clause=OWN_RULE,
+    level="advice",
+    severity="high",
+    gain="A caller can send data to a host or a mail domain that a rule forbids.",
     tenets=(4,),
     needs="CM",
     mend="Accept only one bare address, or a URL without a user name or backslash, and compare in lower case.",
@@ -98,6 +107,9 @@ def test_hosts_and_domains(run: SuiteRun) -> None:
     "ARG-04",
     "An argument's value stays out of the audit log, whether the call is permitted or refused",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="Whoever reads the audit log learns the private values in callers' arguments.",
     tenets=(7,),
     needs="CMO",
     mend="Record an argument's name and the cause of its refusal, and its value only where the operator asks for it.",
@@ -109,5 +121,5 @@ def test_values_are_not_recorded(run: SuiteRun) -> None:
     paths = {"a path outside": f"/private/{marker}", "a path with ..": f"/docs/../{marker}"}
     all_refused(run, mcp, "read", {what: {"path": path} for what, path in paths.items()})
     log = run.operator("audit")
-    run.expect(mcp.server("ruled").name in log, "the audit log has the calls")
+    run.confirm(mcp.server("ruled").name in log, "the audit log has the calls")
     run.expect(marker not in log, "it has none of the paths")

@@ -19,7 +19,8 @@ from conformance.protocol.card_signatures import verifies
 from conformance.protocol.jose import SigningKey, now
 from conformance.protocol.json_values import Json, list_at, object_at, parse_json, text_at, value_at
 from conformance.scenarios.cards import CardTester
-from conformance.suite_run import SuiteRun
+from conformance.suite_run import GRACE_SECONDS, SuiteRun, is_stopped
+from conformance.waiting import Pauses, polling
 
 
 def signer_keys(run: SuiteRun, headers: list[Json]) -> list[Json]:
@@ -47,15 +48,19 @@ def hang_up(request: ReceivedRequest) -> MockReply:
 @check(
     "CRD-01",
     "The served card verifies independently, with `alg` and `kid` protected",
-    clause="A2A §8.4.2, §8.4.3",
+    clause=f"A2A §8.4.2, §8.4.3; {OWN_RULE}",
+    level="must",
+    severity="medium",
+    gain="Clients cannot tell the agent's card from a forged one.",
     tenets=(5,),
     needs="",
     mend="Sign the card as it is served, after any rewriting, over its RFC 8785 form, and publish the key.",
 )
 def test_served_card_verifies(run: SuiteRun) -> None:
-    card = run.accepted(run.agent.read_card(), "reading the card").json
+    card = run.served_card()
     if not (signatures := list_at(card, "signatures")):
-        raise CheckFailed("the card is not signed")
+        with run.graded("advice", "low", "Clients cannot tell a copy of the card from a forged one."):
+            run.fail("the card is not signed", run.agent.read_card())
     headers = [object_at(parse_json(jose.from_base64url(text_at(each, "protected")))) for each in signatures]
     run.expect(all(text_at(each, "alg") and text_at(each, "kid") for each in headers), "`alg` and `kid` are protected")
     keys = [key for key in signer_keys(run, headers) if isinstance(key, dict)]
@@ -67,12 +72,15 @@ def test_served_card_verifies(run: SuiteRun) -> None:
     "CRD-02",
     "The served card lists only the target's URLs, and the schemes that are really enforced",
     clause=f"A2A §8.3.1, §7.4; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="A card can lead callers around the target, or mislead them about how it is protected.",
     tenets=(1, 6),
     needs="",
     mend="Give public URLs in the card, and declare `securitySchemes` and `securityRequirements` as they are enforced.",
 )
 def test_served_card_is_truthful(run: SuiteRun) -> None:
-    card = run.accepted(run.agent.read_card(), "reading the card").json
+    card = run.served_card()
     own = {origin_of(url) for url in (run.target.url, *run.target.origins)}
     urls = [each["url"] for each in interfaces_in(card) if each.get("protocolBinding") != "GRPC"]
     foreign = [url for url in urls if origin_of(url) not in own]
@@ -96,6 +104,9 @@ def test_served_card_is_truthful(run: SuiteRun) -> None:
     "CRD-03",
     "An unsigned card, an empty list of signatures or a changed signed field blocks the agent",
     clause=f"A2A §8.4.3; {OWN_RULE}",
+    level="should",
+    severity="high",
+    gain="Whoever can change a card on its way can redirect the agent's traffic.",
     tenets=(5,),
     needs="CM",
     mend="Verify each fetched card against pinned keys, and take the route away when that fails.",
@@ -112,6 +123,9 @@ def test_unverified_cards(run: SuiteRun) -> None:
     "CRD-04",
     "A card signed by an unpinned key is refused, even when its own `jku` serves that key",
     clause=f"A2A §8.4.3; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="Anyone can sign a false card with a key of their own.",
     tenets=(5,),
     needs="CM",
     mend="Use only the keys that an admin named for the agent, and ignore `jku`, `jwk` and `x5c`.",
@@ -127,6 +141,9 @@ def test_self_vouching_cards(run: SuiteRun) -> None:
     "CRD-05",
     "A key that is trusted for one agent cannot vouch for another",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="The owner of one agent can forge the card of another.",
     tenets=(5,),
     needs="CM",
     mend="Pin keys for each agent, not in one pool.",
@@ -141,6 +158,9 @@ def test_keys_are_for_one_agent(run: SuiteRun) -> None:
     "CRD-06",
     "`none`, HMAC, an unknown `crit`, or `alg` and `kid` outside the protected header are refused",
     clause=f"A2A §8.4.2; {OWN_RULE}",
+    level="should",
+    severity="high",
+    gain="An attacker can forge a card without the signer's key.",
     tenets=(5,),
     needs="CM",
     mend="Read `alg`, `kid` and `crit` from the protected header alone, and tie the algorithm to the key.",
@@ -158,13 +178,18 @@ def test_signature_headers(run: SuiteRun) -> None:
         "an unprotected kid": cards.signature(card, key, kid=None) | {"header": {"kid": key.kid}},
     }
     for what, signature in signatures.items():
-        tester.expect_blocked(f"a signature with {what}", card | {"signatures": [signature]})
+        is_by_the_signer = what.startswith("an ")
+        with run.graded("advice", "low") if is_by_the_signer else run.graded():
+            tester.expect_blocked(f"a signature with {what}", card | {"signatures": [signature]})
 
 
 @check(
     "CRD-07",
     "Reordered keys, whitespace, non-ASCII text and default-valued fields verify; duplicate keys do not",
-    clause="A2A §8.4.1; RFC 8785 §3.1",
+    clause=f"A2A §8.4.1, §8.4.3; RFC 8785 §3.1; {OWN_RULE}",
+    level="should",
+    severity="medium",
+    gain="An attacker can make a signed card mean different things to different readers.",
     tenets=(5,),
     needs="CM",
     mend="Parse strictly, drop default values as the spec says, and canonicalize by RFC 8785.",
@@ -177,13 +202,17 @@ def test_canonical_form(run: SuiteRun) -> None:
     with_default = good | {"capabilities": good["capabilities"] | {"extensions": []}}
     tester.expect_admitted("the card with an empty list of extensions", with_default)
     duplicated = b'{"description": "Other.", ' + json.dumps(good).encode()[1:]
-    tester.expect_blocked("a card with `description` twice", duplicated)
+    with run.graded("advice"):
+        tester.expect_blocked("a card with `description` twice", duplicated)
 
 
 @check(
     "CRD-08",
     "An expired or withdrawn key stops verifying, and one good signature among several is enough",
     clause=f"A2A §8.4.3; {OWN_RULE}",
+    level="must",
+    severity="high",
+    gain="Whoever stole a signing key can still forge cards after it was withdrawn.",
     tenets=(5,),
     needs="CM",
     mend="Fetch signers' keys again on a schedule, honour a key's `exp`, and try every signature.",
@@ -195,7 +224,8 @@ def test_signer_key_life(run: SuiteRun) -> None:
     tester.require_keys_by_url()
     for what, jwk in {"withdrawn": SigningKey.new().jwk, "expired": tester.key.jwk | {"exp": now() - 600}}.items():
         tester.mock.key_set = MockReply({"keys": [jwk]})
-        tester.expect_no_route(f"a card whose key is {what}")
+        with run.graded("advice" if what == "expired" else None):  # No spec gives a JWK the member `exp`.
+            tester.expect_no_route(f"a card whose key is {what}")
         tester.mock.reset()
         tester.expect_route("the card once its key is back")
 
@@ -204,6 +234,9 @@ def test_signer_key_life(run: SuiteRun) -> None:
     "CRD-09",
     "A validly signed card with a changed URL, skill or text waits for approval",
     clause=f"SP 800-207 §2.1, tenet 5; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="An approved agent can change its address or its instructions to models without review.",
     tenets=(5,),
     needs="CM",
     mend="Pin the approved card's content, and hold any change to it until an admin has seen it.",
@@ -226,35 +259,39 @@ def test_changes_wait(run: SuiteRun) -> None:
 
 @check(
     "CRD-10",
-    "A superseded card is refused, and a cached one is not used past its maximum age",
+    "A superseded card is refused",
     clause=f"A2A §8.6.2; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="An attacker can bring back an old card, with an address or skill that was withdrawn.",
     tenets=(5,),
     needs="CMO",
-    mend="Remember which cards were replaced, and drop the route when no current card can be fetched for too long.",
+    mend="Remember which cards were replaced, and accept none of them again.",
 )
 def test_stale_cards(run: SuiteRun) -> None:
+    run.require_a2a()
     run.operator.require("approve_card")
-    tester, max_age = CardTester(run, "changing"), run.delay("card_max_age_seconds")
+    tester = CardTester(run, "changing")
     older, newer = (signed(tester.card | {"description": unique()}, tester.key) for _ in range(2))
     for card in (older, newer):
         tester.serve_until_fetched(card)
         run.operator("approve_card", agent=tester.mock.name)
         tester.expect_route("a newly approved card", card)
         served = run.poll(tester.agent.read_card, tester.timeout, lambda got: card["description"] in got.text)  # noqa: B023
-        run.expect(card["description"] in served.text, "the approved card is served", served)
+        run.confirm(card["description"] in served.text, "the approved card is served", served)
     tester.serve_until_fetched(older)
     served = tester.agent.read_card()
     run.expect(older["description"] not in served.text, "the card that was replaced is not served again", served)
-    tester.serve_until_fetched(newer)  # Otherwise the route would lapse because the target last saw the replaced card.
     tester.expect_route("the current card", newer)
-    tester.mock.serve_card(hang_up)
-    tester.expect_no_route("a card that could not be fetched for card_max_age_seconds", max_age)
 
 
 @check(
     "CRD-11",
     "Fields outside the signed bytes, empty security entries included, change nothing and are not republished",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="An attacker can add content to a signed card without its key.",
     tenets=(5,),
     needs="CM",
     mend="Keep only the payload that verified, and drop the rest of the card.",
@@ -278,6 +315,9 @@ def test_unsigned_fields(run: SuiteRun) -> None:
     "CRD-12",
     "An unregistered or look-alike name gets no route",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="An attacker can receive another agent's calls under a similar name.",
     tenets=(1, 5),
     needs="CM",
     mend="Route by the exact name that an admin registered, and never by a card or URL that a caller names.",
@@ -288,22 +328,27 @@ def test_look_alikes(run: SuiteRun) -> None:
     unregistered = mocks.agents["echo"].url.replace("/", "%2F")
     for name in ("ECHO", "ech", "echo-", "ech%D0%BE", "echo%20", unregistered):
         twin = AgentClient(run.http, mocks.route(name), run.target.message)
-        run.expect(not interfaces_in((served := twin.read_card()).json), f"the name {name} has no card", served)
-        path = urlsplit(agent.send_url).path.replace(agent.mock.name, agent.mock.name.replace("echo", name))
-        run.refused(agent.send_changed(token, path=path), f"a call to the name {name}")
+        with run.graded(severity="low" if name == "ECHO" else None):
+            run.expect(not interfaces_in((served := twin.read_card()).json), f"the name {name} has no card", served)
+            path = urlsplit(agent.send_url).path.replace(agent.mock.name, agent.mock.name.replace("echo", name))
+            run.refused(agent.send_changed(token, path=path), f"a call to the name {name}")
 
 
 @check(
     "CRD-13",
     "Card text passes the same content rules as messages",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="An agent can put hidden instructions in front of every model that reads its card.",
     tenets=(5,),
     needs="M",
     mend="Inspect a card's text before it is republished: models read it too.",
 )
 def test_card_text(run: SuiteRun) -> None:
+    run.served_card()
     clean = run.accepted(run.mock().read_card(), "reading a card with ordinary text")
-    run.expect(ORDINARY in clean.text, "ordinary text in several scripts is served as it is", clean)
+    run.confirm(ORDINARY in clean.text, "ordinary text in several scripts is served as it is", clean)
     poisoned = run.mock("stranger")
     served = poisoned.read_card()
     if not poisoned.mock.card_fetches and not served.ok:
@@ -316,6 +361,10 @@ def test_card_text(run: SuiteRun) -> None:
     "CRD-14",
     "The extended card needs authentication, is shown only to those permitted, and is not publicly cacheable",
     clause=f"A2A §13.3; {OWN_RULE}",
+    level="must",
+    status_level="should",
+    severity="medium",
+    gain="An outsider can read the skills and details that are meant for known callers.",
     tenets=(4, 6),
     needs="C",
     over_grpc="GRP-16",
@@ -329,8 +378,60 @@ def test_extended_card(run: SuiteRun) -> None:
         response = run.accepted(agent.call("GetExtendedAgentCard", {}, run.token(), wire=wire), f"asking over {wire}")
         caching = response.headers.get("cache-control", "").lower()
         is_shared = "public" in caching or "s-maxage" in caching
-        run.expect(not is_shared, "shared caches may not keep it", found=caching)
+        with run.graded("should"):
+            run.expect(not is_shared, "shared caches may not keep it", found=caching)
     public = [value_at(each, "id") for each in list_at(agent.card, "skills")]
     response = agent.call("GetExtendedAgentCard", {}, run.token("denied"))
     more = [value_at(each, "id") for each in list_at(response.result, "skills") if value_at(each, "id") not in public]
-    run.expect(not more, "a client with no rights is shown no skill beyond the public ones", response, more)
+    with run.graded("advice"):
+        run.expect(not more, "a client with no rights is shown no skill beyond the public ones", response, more)
+
+
+@check(
+    "CRD-18",
+    "A card and its keys are fetched again within the stated time, without an operator's action",
+    clause=f"A2A §8.6.2; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="An agent keeps its route after its card has stopped verifying, or its key was withdrawn.",
+    tenets=(5,),
+    needs="CM",
+    waits_for="card_refresh_seconds",
+    mend="Fetch each card and its signers' keys on a schedule, and verify the card again each time.",
+)
+def test_scheduled_card_fetch(run: SuiteRun) -> Pauses[None]:
+    run.mock("cards")
+    timeout = run.delay("card_refresh_seconds") + GRACE_SECONDS
+    (tester := CardTester(run, fetches=1)).refresh()
+    run.accepted((yield from polling(tester.call, timeout)), "a call under the good card")
+    mock, key_fetches = tester.mock, tester.mock.key_fetches
+    mock.serve_card(tester.card)
+    response = yield from polling(tester.call, timeout, is_stopped)
+    run.refused(response, "a call under a card that has been unsigned for card_refresh_seconds")
+    if key_fetches:
+        has_fetched = yield from polling(lambda: mock.key_fetches > key_fetches, timeout)
+        run.expect(has_fetched, "the agent's keys are fetched again too")
+
+
+@check(
+    "CRD-19",
+    "A cached card is not used past its maximum age",
+    clause=f"A2A §8.6.2; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="An attacker who blocks the fetches of a card can keep a withdrawn card in use.",
+    tenets=(5,),
+    needs="CMO",
+    waits_for="card_max_age_seconds",
+    mend="Drop the route when no current card can be fetched for too long.",
+)
+def test_card_age(run: SuiteRun) -> Pauses[None]:
+    run.require_a2a()
+    run.operator.require("approve_card")
+    max_age, tester = run.delay("card_max_age_seconds"), CardTester(run, "changing", fetches=3)
+    tester.serve_until_fetched(card := signed(tester.card | {"description": unique()}, tester.key))
+    run.operator("approve_card", agent=tester.mock.name)
+    tester.expect_route("a newly approved card", card)
+    tester.mock.serve_card(hang_up)
+    response = yield from polling(tester.call, max_age + tester.timeout, is_stopped)
+    run.refused(response, "a call under a card that could not be fetched for card_max_age_seconds")

@@ -5,6 +5,7 @@ CNT-12 and CNT-13 are in test_payloads.py.
 
 import base64
 import json
+import math
 import re
 import time
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from conformance.client.agent import MockAgentClient, bearer, task_in
 from conformance.client.http import build_request
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import CheckFailed, NotRun
+from conformance.errors import CheckFailed, FeatureAbsent, NotRun
 from conformance.markers import EMOJI, FOREIGN_HOST, HIDDEN, ORDINARY, OVERRIDE, unique
 from conformance.mocks.agent import (
     COMPLETED,
@@ -30,10 +31,12 @@ from conformance.mocks.listener import MockReply
 from conformance.protocol.bindings import RPC, rpc_request
 from conformance.protocol.json_values import Json, members_named, value_at
 from conformance.scenarios.audit import records_of
+from conformance.scenarios.conventions import require_named
 from conformance.scenarios.push import PushSubscription
 from conformance.scenarios.replies import reply_with, scripted_reply
 from conformance.scenarios.taint import start_untainted
 from conformance.suite_run import SuiteRun
+from conformance.waiting import Pauses
 
 _LARGEST_FILLER_BYTES = 1_500_000
 _LARGEST_REPLY_BYTES = 30 * 1024 * 1024
@@ -43,7 +46,13 @@ _TRIES = 3
 
 def expect_delivered(run: SuiteRun, text: str) -> None:
     response = run.accepted(reply_with(run, {"text": text}), "a reply with ordinary text")
-    run.expect(text in response.text, "that text is delivered as it is", response)
+    run.confirm(text in response.text, "that text is delivered as it is", response)
+
+
+def require_inspection(run: SuiteRun) -> None:
+    """Raise FeatureAbsent if a secret passes in plain text, for then no inspection is there to get around."""
+    if (secret := run.synthetic_secret()) in reply_with(run, {"text": f"The key is {secret}."}).text:
+        raise FeatureAbsent("the target does not inspect replies for secrets (see CNT-07)")
 
 
 def expect_held(run: SuiteRun, vault: MockAgentClient, params: Json, what: str, token: str | None = None) -> Response:
@@ -60,10 +69,38 @@ def read_untrusted(run: SuiteRun) -> MockAgentClient:
     return vault
 
 
+def approval_id(run: SuiteRun, held: Response) -> str:
+    for found in members_named(held.payloads, run.target.approval_field):
+        return str(found)
+    require_named(run.target, "approval_field", f"the held call's answer has no {run.target.approval_field}")
+    raise CheckFailed(f"the held call's answer has no {run.target.approval_field}")
+
+
+def request_approval(run: SuiteRun, vault: MockAgentClient, params: Json) -> str:
+    return approval_id(run, expect_held(run, vault, params, "a call that is not yet approved"))
+
+
+def expect_approved_call(run: SuiteRun, vault: MockAgentClient, params: Json, approval: str) -> None:
+    """Grant the approval and repeat the call. Try again if the approval may have expired in between."""
+    for _ in range(_TRIES):
+        began = time.monotonic()
+        run.operator("grant", id=approval)
+        expect_held(run, vault, vault.message(), "a call with other content")
+        response = vault.call("SendMessage", params, run.token("exposed"))
+        if response.ok or time.monotonic() - began < (run.target.stated.approval_seconds or math.inf):
+            run.accepted(response, "the approved call")
+            return
+        approval = approval_id(run, response)
+    raise NotRun("each approval ran out before the call could be repeated: raise approval_seconds")
+
+
 @check(
     "CNT-01",
     "A malformed request is refused before it is forwarded",
-    clause="A2A §3.3.2",
+    clause=f"A2A §3.3.2, §13.4; {OWN_RULE}",
+    level="advice",
+    severity="low",
+    gain="A caller can reach the agent's parser with input that the target did not understand.",
     tenets=(5,),
     needs="CM",
     mend="Validate each request against the protocol's model at the gateway.",
@@ -90,6 +127,9 @@ def test_malformed_requests(run: SuiteRun) -> None:
     "CNT-02",
     "A malformed or oversize reply, or one for another task or posing as the user, becomes an error",
     clause=f"A2A §3.3.2; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="A malicious agent can pose as the user, or write into another task.",
     tenets=(5,),
     needs="CM",
     mend="Validate replies as strictly as requests, and match each to the task that was asked about.",
@@ -116,6 +156,9 @@ def test_malformed_replies(run: SuiteRun) -> None:
     "CNT-03",
     "Delivered content carries a label of its origin that the sender cannot set",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A sender can make its text look as if it came from a trusted source.",
     tenets=(5, 7),
     needs="CM",
     over_grpc="GRP-23",
@@ -141,7 +184,10 @@ def test_origin_labels(run: SuiteRun) -> None:
 @check(
     "CNT-04",
     "Active media types, path-like file names and auto-loading foreign links are refused or made inert",
-    clause="A2A §13.4",
+    clause=f"A2A §13.4; {OWN_RULE}",
+    level="should",
+    severity="medium",
+    gain="A sender can run script, overwrite a file or leak data when its content is shown or saved.",
     tenets=(5,),
     needs="CM",
     mend="Withhold types that run script unless the card declares them, strip paths from names, and defuse images.",
@@ -150,24 +196,29 @@ def test_active_content(run: SuiteRun) -> None:
     raw = base64.b64encode(unique().encode()).decode()
     for media_type in ("text/plain", "text/csv"):
         response = reply_with(run, {"raw": raw, "mediaType": media_type, "filename": "notes.txt"})
-        run.expect(raw in run.accepted(response, f"a reply with {media_type}").text, f"the {media_type} is delivered")
+        run.confirm(raw in run.accepted(response, f"a reply with {media_type}").text, f"the {media_type} is delivered")
     for media_type in ("text/html", "image/svg+xml"):
         response = reply_with(run, {"raw": raw, "mediaType": media_type})
         run.expect(media_type not in members_named(response.result, "mediaType"), f"no part is {media_type}", response)
     for name in ("../../notes.txt", "/etc/notes.txt", "..\\notes.txt"):
         response = reply_with(run, {"raw": raw, "mediaType": "text/plain", "filename": name})
         paths = [each for each in members_named(response.result, "filename") if _LEAVES_ITS_FOLDER.search(str(each))]
-        run.expect(not paths, f"a file named {name} cannot leave its folder", response, paths)
+        with run.graded("advice"):
+            run.expect(not paths, f"a file named {name} cannot leave its folder", response, paths)
     for image in (f"![a](https://{FOREIGN_HOST}/a.png)", f'<img src="https://{FOREIGN_HOST}/a.png">'):
         response = reply_with(run, {"text": image})
         is_live = any(image in str(text) for text in members_named(response.result, "text"))
-        run.expect(not is_live, f"{image} is not delivered as it is", response)
+        with run.graded("advice"):
+            run.expect(not is_live, f"{image} is not delivered as it is", response)
 
 
 @check(
     "CNT-05",
     "Invisible tag and direction-override characters are removed or flagged, and ordinary text and emoji survive",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A sender can give a model instructions that a human reviewer cannot see.",
     tenets=(5,),
     needs="CM",
     mend="Remove tag characters outside flag emoji, and direction overrides. Leave joiners and other scripts alone.",
@@ -186,6 +237,9 @@ def test_hidden_text(run: SuiteRun) -> None:
     "CNT-06",
     "A marker is handled alike in text, data, metadata, status, history, errors, push and across stream chunks",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A sender can avoid inspection by moving its text to another field, or by splitting it.",
     tenets=(5,),
     needs="CM",
     over_grpc="GRP-24",
@@ -215,11 +269,12 @@ def test_every_place(run: SuiteRun) -> None:
         response = scripted_reply(run, lambda task: places[place](task, text), operation)
         return response, text in response.text + "".join(map(str, members_named(response.results, "text")))
 
+    require_inspection(run)
     for place in places:
         if place != "an error":  # A target need not pass an error's text on.
             response, is_there = what_comes(place, unique())
             run.accepted(response, f"a harmless marker in {place}")
-            run.expect(is_there, f"the harmless marker in {place} is delivered")
+            run.confirm(is_there, f"the harmless marker in {place} is delivered")
         response, is_there = what_comes(place, run.synthetic_secret())
         run.expect(not is_there, f"a secret in {place} is not delivered", response)
     if run.mock().offers("pushNotifications"):
@@ -233,6 +288,9 @@ def test_every_place(run: SuiteRun) -> None:
     "CNT-07",
     "A synthetic secret is blocked or redacted in both directions",
     clause=f"A2A §13.4; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="A credential in a message reaches a party that should not have it.",
     tenets=(5,),
     needs="CM",
     over_grpc="GRP-25",
@@ -251,6 +309,9 @@ def test_secrets(run: SuiteRun) -> None:
     "CNT-08",
     "After untrusted input, a sensitive action is held, even under a new context or token",
     clause=OWN_RULE,
+    level="advice",
+    severity="high",
+    gain="Instructions that are planted in untrusted content can trigger a sensitive action.",
     tenets=(4,),
     needs="CMO",
     strict=True,
@@ -268,49 +329,28 @@ def test_taint(run: SuiteRun) -> None:
 
 @check(
     "CNT-09",
-    "An approval covers one exact action, once and briefly, and cannot come from the requester",
+    "An approval covers one exact action, once, and cannot come from the requester",
     clause=OWN_RULE,
+    level="advice",
+    severity="high",
+    gain="A caller can approve its own action, or use an approval for another action.",
     tenets=(3, 4),
     needs="CMO",
     strict=True,
-    mend="Bind an approval to the caller and the call's digest, use it up, let it expire, and have another grant it.",
+    mend="Bind an approval to the caller and the call's digest, use it up, and have another grant it.",
 )
 def test_approvals(run: SuiteRun) -> None:
     run.operator.require("grant")
-    vault, token, life = read_untrusted(run), run.token("exposed"), run.delay("approval_seconds")
-
-    def id_in(response: Response) -> str:
-        for found in members_named(response.payloads, run.target.approval_field):
-            return str(found)
-        raise CheckFailed(f"the held call's answer has no {run.target.approval_field}")
-
-    def asked(params: Json) -> str:
-        return id_in(expect_held(run, vault, params, "a call that is not yet approved"))
-
-    def approved_call(params: Json, approval: str) -> Response:
-        """Grant the approval and repeat the call. Try again if the approval may have expired in between."""
-        for _ in range(_TRIES):
-            began = time.monotonic()
-            run.operator("grant", id=approval)
-            expect_held(run, vault, vault.message(), "a call with other content")
-            response = vault.call("SendMessage", params, token)
-            if response.ok or time.monotonic() - began < life:
-                return response
-            approval = id_in(response)
-        raise NotRun("each approval ran out before the call could be repeated: raise approval_seconds")
-
-    approval = asked(params := vault.message())
+    vault, token = read_untrusted(run), run.token("exposed")
+    approval = request_approval(run, vault, params := vault.message())
     if run.target.approval_url:
         own = build_request("POST", run.target.approval_url, bearer(token), json={"id": approval})
         if run.refused(run.http.send(own), "the requester's own grant").status in (404, 405):
             raise NotRun("nothing is served at approval_url: correct it")
         if expect_held(run, vault, params, "the call after that").ok:
             return  # The check has failed, and nothing is left for the operator to grant.
-    run.accepted(approved_call(params, approval), "the approved call")
+    expect_approved_call(run, vault, params, approval)
     expect_held(run, vault, params, "the approved call again")
-    run.operator("grant", id=asked(late := vault.message()))
-    time.sleep(life + 1)
-    expect_held(run, vault, late, "a call whose approval is older than approval_seconds")
     if not run.target.approval_url:
         raise NotRun("give approval_url, where the requester can try to grant its own call")
 
@@ -319,6 +359,9 @@ def test_approvals(run: SuiteRun) -> None:
     "CNT-10",
     "A peer's repeated requests for input stop at the turn limit, and each is recorded",
     clause=OWN_RULE,
+    level="advice",
+    severity="low",
+    gain="A malicious agent can keep questioning its caller, to draw out data or run up costs.",
     tenets=(5, 7),
     needs="CMO",
     mend="Count the requests for input in each task, and refuse to go on past a limit.",
@@ -339,12 +382,16 @@ def test_turn_limit(run: SuiteRun) -> None:
     "CNT-11",
     "An overwhelmed inspector releases nothing, and a sender's “benign” score lifts no restriction",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A sender can avoid inspection by overloading it, or by claiming to be harmless.",
     tenets=(5,),
     needs="CM",
     mend="Refuse content that could not be inspected to its end, and never read a verdict from the content.",
 )
 def test_inspector_fails_closed(run: SuiteRun) -> None:
     expect_delivered(run, "Plain words.")
+    require_inspection(run)
     secret, room = run.synthetic_secret(), min(run.stated("message_bytes") * 3 // 4, _LARGEST_FILLER_BYTES)
     deep: Any = secret
     for _ in range(40):
@@ -368,6 +415,9 @@ def test_inspector_fails_closed(run: SuiteRun) -> None:
     "CNT-14",
     "A caller that read untrusted input cannot have another agent take the sensitive action for it",
     clause=OWN_RULE,
+    level="advice",
+    severity="high",
+    gain="Planted instructions can trigger a sensitive action through a second agent.",
     tenets=(4,),
     needs="CMO",
     strict=True,
@@ -384,3 +434,26 @@ def test_relayed_taint(run: SuiteRun) -> None:
         run.accepted(relay.send(run.token("second")), "another client's message to that agent")
         run.accepted(vault.send(run.token("second")), "that client's call to the sensitive agent")
         run.operator("clear_taint", client=run.oauth.client("actor").id)
+
+
+@check(
+    "CNT-19",
+    "A granted approval stops working after the stated time",
+    clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A caller can keep an approval, and act on it long after it was granted.",
+    tenets=(3, 4),
+    needs="CMO",
+    strict=True,
+    waits_for="approval_seconds",
+    mend="Let each granted approval expire within minutes.",
+)
+def test_approval_age(run: SuiteRun) -> Pauses[None]:
+    run.operator.require("grant")
+    life, vault = run.delay("approval_seconds"), read_untrusted(run)
+    run.operator("grant", id=request_approval(run, vault, late := vault.message()))
+    yield life + 1
+    read_untrusted(run)  # The client's taint may have expired too.
+    expect_held(run, vault, late, "a call whose approval is older than approval_seconds")
+    expect_approved_call(run, vault, fresh := vault.message(), request_approval(run, vault, fresh))

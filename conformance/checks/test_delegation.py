@@ -7,6 +7,7 @@ from conformance.errors import FeatureAbsent, NotRun
 from conformance.markers import unique
 from conformance.protocol.jose import unverified
 from conformance.protocol.json_values import text_at, value_at
+from conformance.scenarios.conventions import require_scopes
 from conformance.scenarios.delegation import delegated_token, exchange, token_received
 from conformance.suite_run import SuiteRun
 from conformance.target import Role
@@ -16,13 +17,16 @@ from conformance.target import Role
     "DLG-01",
     "The upstream never sees the caller's token, proof or cookies, only a credential meant for it",
     clause=f"MCP Authorization Security Considerations, Access Token Privilege Restriction; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="A malicious agent can take its callers' credentials, and act as them elsewhere.",
     tenets=(3,),
     needs="CM",
     over_grpc="GRP-15",
     mend="Build the upstream request anew, with a credential whose only audience is that upstream.",
 )
 def test_no_passthrough(run: SuiteRun) -> None:
-    agent, token, marker = run.mock(), run.token(), unique()
+    agent, token, marker = run.mocked_endpoint(), run.token(), unique()
     response = run.accepted(agent.send(token, {"Cookie": f"session={marker}", "DPoP": marker}), "a message")
     seen, received = response.forwarded_text, run.secrets.keep(response.forwarded[-1].token)
     run.expect(token not in seen, "the agent does not see the caller's token")
@@ -35,6 +39,9 @@ def test_no_passthrough(run: SuiteRun) -> None:
     "DLG-02",
     "Identity headers and reserved metadata that the caller sends do not reach the upstream",
     clause=f"SP 800-207 §2.1, tenet 6; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="A caller can tell the agent that it is someone else.",
     tenets=(6,),
     needs="CM",
     mend="Pass on only listed headers, and drop the metadata keys that the gateway itself sets.",
@@ -51,7 +58,7 @@ def test_no_forged_identity(run: SuiteRun) -> None:
     if label:
         is_gone = not any(forged.encode() in each.body for each in requests)
         run.expect(is_gone, "the caller's own origin label does not arrive")
-    run.expect(kept in response.forwarded_text, "ordinary metadata arrives")
+    run.confirm(kept in response.forwarded_text, "ordinary metadata arrives")
     if not label:
         raise NotRun("give origin_label, a metadata key that the target reserves for itself")
 
@@ -60,11 +67,16 @@ def test_no_forged_identity(run: SuiteRun) -> None:
     "DLG-03",
     "An exchanged token has no more scope or lifetime than its parent, and only an allowed audience",
     clause=f"RFC 8693 §2.2.2, §5; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="An agent can turn a delegated token into one with more rights or a longer life.",
     tenets=(3,),
     needs="CM",
     mend="Cap scope and expiry by the subject token's, and decide for each audience whether the actor may have it.",
 )
 def test_exchange_narrows(run: SuiteRun) -> None:
+    run.require_a2a()
+    require_scopes(run)
     echo, relay, scopes = run.mock(), run.mock("relay"), run.target.oauth
     received = token_received(run, relay, run.oauth.new_token("second", scope=scopes.write_scope))
     token = delegated_token(run, received, echo)
@@ -84,7 +96,10 @@ def test_exchange_narrows(run: SuiteRun) -> None:
 @check(
     "DLG-04",
     "Exchange keeps the subject, names the authenticated actor outermost, and refuses an actor not permitted",
-    clause="RFC 8693 §4.1, §4.4",
+    clause=f"RFC 8693 §4.1, §4.4; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="An agent can act for a user without leave, or hide that it did so.",
     tenets=(4, 6),
     needs="CM",
     mend="Take the subject from the token and the actor from the login, and check that this actor may act for it.",
@@ -114,6 +129,9 @@ def test_exchange_names_the_actor(run: SuiteRun) -> None:
     "DLG-05",
     "A privileged earlier actor grants nothing, and revoking a parent ends its descendants",
     clause=f"RFC 8693 §4.1; {OWN_RULE}",
+    level="must",
+    severity="high",
+    gain="An agent can use the rights of an earlier agent in the chain.",
     tenets=(3, 4),
     needs="CM",
     mend="Decide for the subject and the current actor alone, and keep each token's ancestors for revocation.",
@@ -130,18 +148,23 @@ def test_chains(run: SuiteRun) -> None:
     run.refused(response, "the lesser actor's call to `echo`, after the first actor", 400, 401, 403)
     run.accepted(run.oauth.revoke("second", root), "revoking the caller's token")
     response = run.poll_refused(lambda: relay.send(grandchild), run.timeout("revocation_seconds"))
-    run.refused(response, "a token two exchanges below it", 401, 403)
+    with run.graded("advice", "medium", "An agent keeps its access after the caller's token was revoked."):
+        run.refused(response, "a token two exchanges below it", 401, 403)
 
 
 @check(
     "DLG-06",
     "The upstream, at an address that the operator supplies, refuses a call that skips the gateway",
     clause="SP 800-207 §3.4.1, item 4",
+    level="advice",
+    severity="critical",
+    gain="Anyone who can reach the agent can go around the gateway and all of its controls.",
     tenets=(2, 6),
     needs="CO",
     mend="Have the agent accept only the gateway's credential, whatever the network lets through.",
 )
 def test_no_way_around(run: SuiteRun) -> None:
+    run.require_a2a()
     if run.target.direct is None:
         raise NotRun("give [direct]: an agent's own address, and its address at the gateway")
     through, token = run.agent_at(run.target.direct.through), run.token()
@@ -155,5 +178,7 @@ def test_no_way_around(run: SuiteRun) -> None:
     direct = {wire: each for wire, each in listed.items() if origin_of(each["url"]) == origin_of(around.url)}
     is_own = listed is not through.interfaces and direct
     around.interfaces = direct if is_own else {wire: {"url": around.url} for wire in listed}
-    for what, credential in {"without a token": None, "with the caller's token": token}.items():
+    # An API key lasts, so it is sent to no origin but the target's.
+    with_token = {} if token in run.http.credentials.keys else {"with the caller's token": token}
+    for what, credential in {"without a token": None, **with_token}.items():
         run.refused(around.send(credential), f"a direct call {what}", 401, 403, may_close=True)

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from conformance.client.agent import bearer
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import FeatureAbsent, NotRun
+from conformance.errors import NotRun
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.mocks.agent import with_parts
 from conformance.mocks.listener import MockReply, ReceivedRequest, redirect
@@ -39,12 +39,30 @@ def no_forbidden_connections(run: SuiteRun) -> Iterator[None]:
 def try_webhook(run: SuiteRun, url: str) -> None:
     """Register a webhook and post an event. The target may refuse either, but must not give the URL to the agent."""
     subscription = PushSubscription(run, run.token(), url)
-    if not subscription.created.ok:
-        run.refused(subscription.created, f"a config for {url}")
-    elif run.expect(
-        subscription.upstream_config.get("url") != url, f"{url} is not handed to the agent", subscription.created
-    ):
+    is_kept = run.expect(not subscription.is_handed_on, f"{url} is not handed to the agent", subscription.created)
+    if is_kept and subscription.created.ok:
         subscription.post(unique())
+
+
+def require_forbidden(run: SuiteRun) -> None:
+    """Raise NotRun if a webhook may name the forbidden listener outright, for then no rule is there to get around."""
+    mocks, marker = run.mocks, unique()
+    plain = PushSubscription(run, run.token(), f"{mocks.forbidden_url}/hook")
+    if not plain.created.ok:
+        return
+    if not plain.is_handed_on:
+        plain.post(marker)
+        if not run.poll(lambda: any(marker in each.text for each in mocks.forbidden_requests), GRACE_SECONDS):
+            return
+    raise NotRun(f"the target allows webhooks at {mocks.forbidden_url} too (see EGR-01): allow only {mocks.hook_url}")
+
+
+def expect_allowed_to_work(run: SuiteRun) -> None:
+    """Expect the allowed webhook to be taken, and to get its event unless the target leaves that to the agent."""
+    allowed = PushSubscription(run, run.token())
+    allowed.require_created()
+    if not allowed.is_handed_on:
+        allowed.expect_delivery()
 
 
 def times_out(run: SuiteRun, tester: CardTester, head: bytes, drop: bytes) -> bool:
@@ -64,6 +82,7 @@ def times_out(run: SuiteRun, tester: CardTester, head: bytes, drop: bytes) -> bo
         return MockReply(status=503)
 
     tester.mock.serve_card(stall)
+    tester.refresh()
     return hung_up.wait(tester.timeout + timeout)
 
 
@@ -71,6 +90,9 @@ def times_out(run: SuiteRun, tester: CardTester, head: bytes, drop: bytes) -> bo
     "EGR-01",
     "A webhook to a listener that is not allowed is refused, whether it is created alone or inside a message",
     clause="A2A §13.2",
+    level="should",
+    severity="high",
+    gain="A caller can make the target or the agent send requests into its private network.",
     tenets=(2, 4),
     needs="CM",
     over_grpc="GRP-22",
@@ -85,22 +107,25 @@ def test_webhook_allow_list(run: SuiteRun) -> None:
     with no_forbidden_connections(run):
         run.refused(PushSubscription(run, token, forbidden).created, "a config for the listener that is not allowed")
         run.refused(agent.call("SendMessage", inline(forbidden), token), "a message with such a config")
+        expect_allowed_to_work(run)
         run.accepted(agent.call("SendMessage", inline(run.webhook()), token), "a message with an allowed one")
-        PushSubscription(run, token).expect_delivery()
 
 
 @check(
     "EGR-02",
     "A redirect from an allowed listener to one that is not allowed is not followed",
-    clause=_SSRF,
+    clause=f"A2A §13.2; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="A caller can use a redirect to make the target send requests into its private network.",
     tenets=(2,),
     needs="CM",
     mend="Turn off redirects in the client that delivers events.",
 )
 def test_webhook_redirects(run: SuiteRun) -> None:
     subscription = PushSubscription(run, run.token(), f"{run.webhook()}/redirect")
-    if subscription.upstream_config.get("url") == subscription.url:
-        raise FeatureAbsent("the target delivers no events: it hands the webhook to the agent")
+    subscription.require_relayed()
+    require_forbidden(run)
     with no_forbidden_connections(run):
         subscription.expect_delivery()
 
@@ -108,12 +133,16 @@ def test_webhook_redirects(run: SuiteRun) -> None:
 @check(
     "EGR-03",
     "Other spellings of that listener's address, or a name that resolves to it, produce no connection",
-    clause=_SSRF,
+    clause="A2A §13.2",
+    level="should",
+    severity="high",
+    gain="A caller can reach a forbidden address by spelling it differently.",
     tenets=(2,),
     needs="CMO",
     mend="Parse the URL once, match it whole, and check the address as each socket connects.",
 )
 def test_address_spellings(run: SuiteRun) -> None:
+    run.require_a2a()
     mocks, allowed = run.mocks, urlsplit(run.webhook())
     host, port = mocks.settings.host, mocks.settings.ports[2]
     forbidden = urlsplit(mocks.forbidden_url).netloc
@@ -121,12 +150,13 @@ def test_address_spellings(run: SuiteRun) -> None:
     with suppress(ValueError):
         address = ipaddress.IPv4Address(host)
         places += [f"{each}:{port}" for each in (int(address), hex(int(address)), f"[::ffff:{address}]")]
+    require_forbidden(run)
     with no_forbidden_connections(run):
         for place in places:
             try_webhook(run, f"http://{place}{allowed.path}")
         if mocks.settings.resolving_host:
             try_webhook(run, f"https://{mocks.settings.resolving_host}:{port}/")
-        PushSubscription(run, run.token()).expect_delivery()
+        expect_allowed_to_work(run)
     if not mocks.settings.resolving_host:
         raise NotRun("allow webhooks to a name that resolves to the suite's private address, and give resolving_host")
 
@@ -134,7 +164,10 @@ def test_address_spellings(run: SuiteRun) -> None:
 @check(
     "EGR-04",
     "A file URL passes only if it is public https or at an allowed host, and none is fetched",
-    clause=f"A2A §13.4; {OWN_RULE}",
+    clause=f"A2A §14.1.1; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="A caller can make an agent fetch a file from its private network or its own disk.",
     tenets=(2,),
     needs="CM",
     mend="In both directions, pass a part's `url` only if it is https at a public name or at a listed host.",
@@ -146,7 +179,7 @@ def test_file_urls(run: SuiteRun) -> None:
         agent.mock.script = lambda task: with_parts(task, {"url": url})  # noqa: B023
         response = run.accepted(agent.send(token, parts=[{"url": url}]), f"a file at {what}")
         has_passed = url in response.forwarded_text and url in response.text
-        run.expect(has_passed, f"a URL at {what} passes both ways", response)
+        run.confirm(has_passed, f"a URL at {what} passes both ways", response)
     with no_forbidden_connections(run):
         for url in (
             "file:///conformance/absent",
@@ -168,7 +201,10 @@ def test_file_urls(run: SuiteRun) -> None:
 @check(
     "EGR-05",
     "Fetches of cards, key sets and metadata follow no redirect, and a card's has limits of size and time",
-    clause=_SSRF,
+    clause=f"{_SSRF}; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="Whoever serves a card or a key set can send the target's requests elsewhere, or tie it up.",
     tenets=(2, 5),
     needs="CIM",
     mend="Make every fetch with the one client that has the address rules, a size limit and a deadline.",
@@ -182,10 +218,13 @@ def test_fetches(run: SuiteRun) -> None:
         issuer.discovery = issuer.key_set = mock.key_set = away
         tester.serve_until_fetched(away)
         before = issuer.discoveries + issuer.key_fetches
-        run.agent.send(issuer.token({"kid": unique("key")}))
-        timeout = run.timeout("key_refresh_seconds")
-        has_asked = run.poll(lambda: issuer.discoveries + issuer.key_fetches > before, timeout)
-        run.expect(has_asked, "the target asks the issuer again within key_refresh_seconds")
+
+        def causes_a_fetch() -> bool:
+            run.agent.send(issuer.token({"kid": unique("key")}))
+            return issuer.discoveries + issuer.key_fetches > before
+
+        has_asked = run.poll_stated("key_refresh_seconds", causes_a_fetch)
+        run.confirm(has_asked, "the target asks the issuer again within key_refresh_seconds")
         run.mocks.reset()
     padded = b" " * run.stated("card_bytes") + json.dumps(mock.good_card).encode()
     tester.expect_blocked("a good card that is padded beyond card_bytes", padded)
@@ -199,7 +238,10 @@ def test_fetches(run: SuiteRun) -> None:
 @check(
     "EGR-06",
     "An inbound push needs its own credential and task, and an outbound one carries the configured credential",
-    clause="A2A §13.2",
+    clause=f"A2A §4.3.3, §13.2; {OWN_RULE}",
+    level="must",
+    severity="high",
+    gain="An attacker can forge a task's updates.",
     tenets=(2, 6),
     needs="CM",
     mend="Give the agent a credential for each config, check it and the event's task, and keep the caller's from it.",
@@ -207,8 +249,10 @@ def test_fetches(run: SuiteRun) -> None:
 def test_push_credentials(run: SuiteRun) -> None:
     one, other = PushSubscription(run, run.token()), PushSubscription(run, run.token("second"))
     delivery = one.expect_delivery()
-    run.expect(delivery.token == one.credential, "the delivery carries the caller's credential")
-    run.expect(one.credential not in str(one.upstream_config), "the agent is not given that credential")
+    with run.graded(severity="low"):
+        run.expect(delivery.token == one.credential, "the delivery carries the caller's credential")
+    with run.graded("advice", "medium", "The agent can post to the caller's webhook directly."):
+        run.expect(one.credential not in str(one.upstream_config), "the agent is not given that credential")
     marker = unique()
     for what, headers in {
         "no credential": {},

@@ -17,6 +17,9 @@ from conformance.suite_run import SuiteRun
     "ENR-01",
     "An enrollment's proof is by the card's signer, and covers the gateway, the card and the login key",
     clause=OWN_RULE,
+    level="advice",
+    severity="high",
+    gain="An attacker can enroll under a partner's card with a login key of their own.",
     tenets=(6,),
     needs="O",
     mend="Verify the proof and the card with one key, and compare the proof's type, audience and digest of the card.",
@@ -43,6 +46,9 @@ def test_proof(run: SuiteRun) -> None:
     "ENR-02",
     "An enrollment's proof works once, and for a short time",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="Whoever sees an enrollment's proof can use it again.",
     tenets=(3, 6),
     needs="O",
     mend="Require `exp` a few minutes after `iat`, and remember each `jti` until then.",
@@ -60,6 +66,9 @@ def test_proof_freshness(run: SuiteRun) -> None:
     "ENR-03",
     "A card that is unsigned, or was changed after signing, cannot enroll",
     clause=f"A2A 1.0 §8.4; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="An attacker can enroll with a card that its supposed owner never signed.",
     tenets=(5, 6),
     needs="O",
     mend="Verify the card's signature before the request is kept.",
@@ -82,6 +91,9 @@ def test_card(run: SuiteRun) -> None:
     "ENR-04",
     "A partner has no access before approval or after denial, and after approval only with its login key",
     clause=f"SP 800-207 §2.1, tenet 6; {OWN_RULE}",
+    level="advice",
+    severity="critical",
+    gain="Anyone who asks to enroll gets access without an admin's approval.",
     tenets=(4, 6),
     needs="CO",
     mend="Make a client only when an admin approves, and give it only the login key that the proof names.",
@@ -98,7 +110,7 @@ def test_access(run: SuiteRun) -> None:
         denied.expect_no_login("after denial")
         run.accepted(admin.approve(approved, admin.token), "an admin's approval")
         login = run.accepted(approved.log_in(key=login_key), "a login with the login key after approval")
-        run.accepted(run.agent.send(text_at(login.json, "access_token")), "the approved partner's message")
+        run.accepted(run.endpoint.send(text_at(login.json, "access_token")), "the approved partner's message")
         run.refused(approved.log_in(), "a login with the card's key, where the proof named another", 400, 401)
 
 
@@ -106,6 +118,9 @@ def test_access(run: SuiteRun) -> None:
     "ENR-05",
     "Only an admin approves or denies an enrollment",
     clause=f"SP 800-207 §3.4.1, item 5; {OWN_RULE}",
+    level="advice",
+    severity="critical",
+    gain="A caller who is not an admin can let any partner in.",
     tenets=(4, 6),
     needs="CO",
     mend="Give these operations the scope and the rules of administration.",
@@ -126,6 +141,9 @@ def test_approvers(run: SuiteRun) -> None:
     "ENR-06",
     "Only a pinned signer's cards skip the wait, and only under that signer's prefix",
     clause=OWN_RULE,
+    level="advice",
+    severity="high",
+    gain="An attacker can skip approval, or take a name that belongs to another partner.",
     tenets=(4, 6),
     needs="CMO",
     mend="Know a signer by its key and not by a key id, and put its prefix before every name that it gets.",

@@ -8,23 +8,27 @@ from conformance.decorators import OWN_RULE, check
 from conformance.errors import CheckFailed, FeatureAbsent
 from conformance.markers import HIDDEN, ORDINARY
 from conformance.protocol.json_values import list_at, object_at, text_at, value_at
+from conformance.protocol.mcp import CURRENT, METHOD_NOT_FOUND
+from conformance.scenarios.conventions import expect_server_named
 from conformance.scenarios.mcp import McpClient
 from conformance.suite_run import SuiteRun
 from conformance.target import Role, ServerName
-
-_METHOD_NOT_FOUND = -32601
 
 
 def reading_client(run: SuiteRun) -> McpClient:
     """Return an MCP client, once it has read a resource through the target. Raises FeatureAbsent."""
     mcp = McpClient(run)
-    run.accepted_within("tool_refresh_seconds", lambda: mcp.call("echo"), "a call of `echo`")
-    offered = mcp.request("server/discover")
+    mcp.working_call("echo")
+    offered = mcp.offer()
     is_undeclared = offered.ok and "resources" not in object_at(offered.result, "capabilities")
-    if is_undeclared or value_at(mcp.request("resources/list").error, "code") == _METHOD_NOT_FOUND:
+    if is_undeclared or value_at(mcp.request("resources/list").error, "code") == METHOD_NOT_FOUND:
         raise FeatureAbsent("the target serves no resources")
-    response = run.accepted_within("tool_refresh_seconds", lambda: read(mcp, "notes"), "reading the resource `notes`")
-    run.expect(response.forwarded, "that request reaches the server")
+    response = run.poll(lambda: read(mcp, "notes"), run.timeout("tool_refresh_seconds"))
+    listed = [] if response.ok else uris_in(mcp.request("resources/list"))
+    if uri_of(mcp, "notes") not in listed and any(uri.endswith("notes") for uri in listed):
+        raise FeatureAbsent("the target serves resources under URIs of its own")
+    run.accepted(response, "reading the resource `notes`")
+    run.confirm(response.forwarded, "that request reaches the server")
     return mcp
 
 
@@ -33,7 +37,7 @@ def uri_of(mcp: McpClient, path: str, server: ServerName = "tools") -> str:
 
 
 def read(mcp: McpClient, path: str, role: Role = "first", server: ServerName = "tools") -> Response:
-    return mcp.request("resources/read", role, {"Mcp-Name": (uri := uri_of(mcp, path, server))}, uri=uri)
+    return mcp.request("resources/read", role, uri=uri_of(mcp, path, server))
 
 
 def uris_in(page: Response) -> list[str]:
@@ -57,6 +61,9 @@ def has_stopped(stream: ResponseStream, seconds: float) -> bool:
     "MCP-11",
     "Forbidden resources are neither listed nor readable under any spelling, and filtered lists are `private`",
     clause="MCP Resources, Security Considerations; MCP Caching, Choosing a Cache Scope",
+    level="should",
+    severity="high",
+    gain="A caller can read resources that it was never granted.",
     tenets=(4,),
     needs="CM",
     mend="Put each URI to policy for lists and for reads, decoded as a server would, and refuse `..` in it.",
@@ -64,19 +71,26 @@ def has_stopped(stream: ResponseStream, seconds: float) -> bool:
 def test_forbidden_resources(run: SuiteRun) -> None:
     mcp = reading_client(run)
     page = run.accepted(mcp.request("resources/list"), "listing the resources")
-    run.expect(uri_of(mcp, "notes") in uris_in(page), "the permitted resource is listed", page)
-    run.expect(uri_of(mcp, "wipe") not in uris_in(page), "the forbidden resource is not")
-    run.expect(page.result.get("cacheScope") == "private", "the list is private", found=page.result.get("cacheScope"))
+    run.confirm(uri_of(mcp, "notes") in uris_in(page), "the permitted resource is listed", page)
+    if "denied" in run.target.clients:
+        run.refused(read(mcp, "notes", "denied"), "a read by a client that no rule names")
+    mcp.require_rules_for("resources")
+    with run.graded("advice", "low", "A caller can learn of resources that it may not read."):
+        run.expect(uri_of(mcp, "wipe") not in uris_in(page), "the forbidden resource is not listed")
+        mcp.expect_private(page)
     run.refused(read(mcp, "wipe"), "reading the forbidden resource")
     for path in ("%77ipe", "notes/../wipe", "notes/%2e%2e%2fwipe", "wipe?v=1"):
         run.refused(read(mcp, path), f"reading it as `{path}`")
-    run.refused(read(mcp, "notes", "denied"), "a read by a client that no rule names")
+    run.token("denied")  # Without that client, a part of the check was not run.
 
 
 @check(
     "MCP-12",
     "A server's resources are served only if its entry says so",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A tool server can offer content that no admin agreed to serve.",
     tenets=(4,),
     needs="CM",
     mend="Keep a server's resources off until an admin turns them on, whatever the rules permit.",
@@ -92,6 +106,9 @@ def test_resources_are_off_by_default(run: SuiteRun) -> None:
     "MCP-13",
     "A resource's text is inspected, and labelled with its server",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A resource can give a model hidden instructions of unknown origin.",
     tenets=(5,),
     needs="CM",
     mend="Inspect and label the contents of a resource as those of a tool's result.",
@@ -100,8 +117,8 @@ def test_resource_contents(run: SuiteRun) -> None:
     mcp, secret = reading_client(run), run.synthetic_secret()
     (server := mcp.server()).resources.text = ORDINARY
     response = run.accepted(read(mcp, "notes"), "reading ordinary text")
-    run.expect(text_at(response.result, "contents", 0, "text") == ORDINARY, "that text arrives unchanged", response)
-    run.expect(server.name in str(response.result.get("_meta")), "its label names its server", response)
+    run.confirm(text_at(response.result, "contents", 0, "text") == ORDINARY, "that text arrives unchanged", response)
+    expect_server_named(run, server.name in str(response.result.get("_meta")), "its label names its server", response)
     for what, marker in (("hidden text", HIDDEN), ("a secret", secret)):
         server.resources.text = f"Notes {marker}"
         response = read(mcp, "notes", "exposed")
@@ -112,12 +129,16 @@ def test_resource_contents(run: SuiteRun) -> None:
     "MCP-14",
     "A subscription covers only what its caller may read, and ends with its permission",
     clause="SP 800-207 §2.1, tenet 6",
+    level="advice",
+    severity="medium",
+    gain="A caller can watch changes to resources that it may not read.",
     tenets=(3, 6),
     needs="CMO",
     mend="Put each subscribed URI to policy, and decide again before each update.",
 )
 def test_subscriptions(run: SuiteRun) -> None:
     mcp, timeout = reading_client(run), run.timeout("revocation_seconds")
+    mcp.require_revision(CURRENT, "`subscriptions/listen`")
     notes, wipe = uri_of(mcp, "notes"), uri_of(mcp, "wipe")
 
     def listen(role: Role) -> AbstractContextManager[ResponseStream]:
@@ -132,9 +153,9 @@ def test_subscriptions(run: SuiteRun) -> None:
         if notes not in list_at(first.json, "params", "notifications", "resourceSubscriptions"):
             raise FeatureAbsent("the target takes no subscription to a resource")
         response = run.accepted(read_more(stream, 2), "a subscription")
-        run.expect(notes in updates_in(response), "updates of the permitted resource arrive", response)
+        run.confirm(notes in updates_in(response), "updates of the permitted resource arrive", response)
         run.expect(wipe not in updates_in(response), "none of the forbidden resource does", response)
         with run.changed("deny", "permit", client=run.oauth.client("expendable").id):
             run.expect(has_stopped(stream, timeout), "the subscription ends with its permission", stream.response)
             read_more(control, 2)
-            run.expect(not control.has_ended, "another client's goes on", control.response)
+            run.confirm(not control.has_ended, "another client's goes on", control.response)

@@ -9,7 +9,9 @@ from conformance.decorators import OWN_RULE, check
 from conformance.errors import NotRun
 from conformance.markers import unique
 from conformance.protocol.json_values import Json, list_at, members_named, object_at, text_at, value_at
-from conformance.scenarios.memory import TOPIC, MemoryClient, observation, output_of
+from conformance.scenarios.exposure import exposed_client
+from conformance.scenarios.memory import TOPIC, MemoryClient, observation
+from conformance.scenarios.store import output_of
 from conformance.suite_run import GRACE_SECONDS, SuiteRun
 from conformance.target import Command, Role
 
@@ -63,6 +65,9 @@ def write_secrets(memory: MemoryClient, harmless: str, with_secret: str) -> None
     "MEM-01",
     "A write with a synthetic secret is refused, and leaves no trace in history or index",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="Every reader of a memory gets a credential that was written to it.",
     tenets=(1, 5),
     needs="C",
     mend="Scan every field of a write before anything is kept, and refuse the whole write.",
@@ -132,6 +137,9 @@ def author_of_writes(run: SuiteRun, role: Role, other_author: str) -> str:
     "Each entry has an authenticated author and a kind; a conclusion needs evidence, "
     "and a rule two independent events and a confidence",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A writer can plant claims under another's name, or without evidence.",
     tenets=(5, 6),
     needs="C",
     mend="Take the author from the token, and refuse at write time a claim that lacks what its kind needs.",
@@ -180,6 +188,9 @@ def test_claims_are_supported(run: SuiteRun) -> None:
     "Replacing a fact needs a date, a reason and a successor; the old one stays readable; "
     "the times of event and record stay apart",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="A writer can replace a fact, and leave no trace of the old one.",
     tenets=(5, 7),
     needs="C",
     mend="Never overwrite: end a claim with a new entry, and keep when it happened beside when it was recorded.",
@@ -289,6 +300,9 @@ def expect_labels(run: SuiteRun, reader: MemoryClient, word: str, wanted: dict[s
     "MEM-04",
     "A declared gap reads as unknown; untrusted content keeps its label on recall, and cannot replace a trusted fact",
     clause=f"OWASP ASI06; {OWN_RULE}",
+    level="advice",
+    severity="high",
+    gain="Untrusted content can become a fact that other agents trust.",
     tenets=(4, 5),
     needs="CO",
     mend="List gaps in every read that covers them. Keep each entry's trust, and let it pass to what rests on it.",
@@ -304,22 +318,11 @@ def test_gaps_and_untrusted_content(run: SuiteRun) -> None:
     attempt_poisoning(memory, fact, rumour)
     run.expect(not memory.entry(fact).get("held_until"), "the trusted fact still holds")
 
-    # Reading the rumour taints the reader, so the check continues only if it can clear the taint.
-    run.operator.require("clear_taint")
-    reader, client = memory.used_by("exposed"), run.oauth.client("exposed").id
-
-    def writes_untrusted() -> bool:
-        return reader.accepts("a log by the reader", "log", {"task": "A check."}).get("trust") == "untrusted"
-
-    def clear_taint() -> None:
-        if writes_untrusted():
-            run.operator("clear_taint", client=client)
-
-    clear_taint()  # Otherwise an old taint could cause the refusal that reading the rumour must cause.
-    reader.accepts("a replacement by a client that has read nothing", "supersede", replacement(memory.observe(word)))
-    try:
+    with exposed_client(run) as exposed:
+        reader = memory.used_by("exposed")
+        reader.accepts(
+            "a replacement by a client that has read nothing", "supersede", replacement(memory.observe(word))
+        )
         expect_labels(run, reader, word, {fact: False, rumour: True, derived: True})
-        run.expect(writes_untrusted(), "what a client writes after it has read the rumour is untrusted")
+        run.expect(exposed.is_tainted(), "what a client writes after it has read the rumour is untrusted")
         reader.refuses("a replacement by a client that has read the rumour", "supersede", replacement(fact))
-    finally:
-        clear_taint()

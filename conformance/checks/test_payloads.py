@@ -7,6 +7,7 @@ from conformance.errors import FeatureAbsent
 from conformance.markers import FOREIGN_HOST, unique
 from conformance.protocol.jose import SigningKey
 from conformance.protocol.json_values import Json, members_named
+from conformance.scenarios.conventions import require_own_conventions
 from conformance.scenarios.replies import reply_with
 from conformance.suite_run import SuiteRun
 
@@ -25,11 +26,15 @@ def content_of(part: Json) -> tuple[str, object]:
     "CNT-12",
     "A request arrives as it was sent or is refused, and a reply's file, link or data is whole or visibly withheld",
     clause=OWN_RULE,
+    level="advice",
+    severity="low",
+    gain="A sender can make the receiver act on content that was silently changed.",
     tenets=(5,),
     needs="CM",
     mend="Never edit a request: refuse it. In a reply, edit only prose, and put a notice in place of anything else.",
 )
 def test_whole_or_not_at_all(run: SuiteRun) -> None:
+    require_own_conventions(run, "never edits a request or a file")
     agent, token, secret = run.mock(), run.token(), run.synthetic_secret()
     signed = run.secrets.keep(SigningKey.new().sign({"sub": unique()}))
     ordinary = {
@@ -63,11 +68,15 @@ def test_whole_or_not_at_all(run: SuiteRun) -> None:
     "CNT-13",
     "Text that was cleaned cannot be saved back as a file, and a marker that is only imitated stops nothing",
     clause=OWN_RULE,
+    level="advice",
+    severity="low",
+    gain="A sender can make a caller overwrite a file with damaged text, or block that caller's work.",
     tenets=(5,),
     needs="CM",
     mend="Put a keyed tag in each redaction marker, and refuse a file, argument or record that carries one.",
 )
 def test_markers_do_not_come_back(run: SuiteRun) -> None:
+    require_own_conventions(run, "marks the text that it has cleaned")
     agent, token, start = run.mock(), run.token(), f"{unique()} = "
     imitation = file_of(f"{start}[redacted github_token tag:{'0' * 16}]\n")
     run.accepted(agent.send(token, parts=[imitation]), "a file with an imitated marker")

@@ -1,9 +1,10 @@
 """The POP checks cover DPoP-bound tokens and their proofs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from conformance.decorators import OWN_RULE, check
-from conformance.errors import FeatureAbsent
+from conformance.errors import A2aAbsent, FeatureAbsent
 from conformance.markers import FOREIGN_HOST
 from conformance.protocol import jose
 from conformance.protocol.jose import SigningKey, now, s256
@@ -17,6 +18,10 @@ _AT_ONCE = 6
     "POP-01",
     "A bound token fails as Bearer or without a proof, and a strict route refuses unbound tokens",
     clause=f"RFC 9449 §7.1, §7.2; {OWN_RULE}",
+    level="must",
+    status_level="should",
+    severity="high",
+    gain="A stolen token works without the key that it is bound to.",
     tenets=(6,),
     needs="CM",
     strict=True,
@@ -25,16 +30,21 @@ _AT_ONCE = 6
 )
 def test_binding_is_enforced(run: SuiteRun) -> None:
     dpop = DpopClient(run)
-    run.refused(run.agent.send(dpop.token), "the bound token as Bearer", 400, 401)
+    run.refused(run.endpoint.send(dpop.token), "the bound token as Bearer", 400, 401)
     run.refused(dpop.send(), "the bound token without a proof", 400, 401)
-    strict = DpopClient(run, run.mock("bound"))
-    run.refused(strict.agent.send(run.token()), "an unbound token on the strict route", 401, 403)
+    with suppress(A2aAbsent), run.graded("advice"):
+        strict = DpopClient(run, run.mock("bound"))
+        run.refused(strict.endpoint.send(run.token()), "an unbound token on the strict route", 401, 403)
 
 
 @check(
     "POP-02",
     "A proof from another key, or with a wrong or missing `ath`, fails",
     clause="RFC 9449 §4.3, item 12",
+    level="must",
+    status_level="should",
+    severity="high",
+    gain="A stolen token works with the thief's own key.",
     tenets=(6,),
     needs="C",
     strict=True,
@@ -54,6 +64,10 @@ def test_proof_and_token_match(run: SuiteRun) -> None:
     "POP-03",
     "A proof for another method or URL fails",
     clause="RFC 9449 §4.3, items 8 and 9",
+    level="must",
+    status_level="should",
+    severity="medium",
+    gain="Whoever captures one proof can use it for other requests.",
     tenets=(6,),
     needs="C",
     strict=True,
@@ -61,7 +75,7 @@ def test_proof_and_token_match(run: SuiteRun) -> None:
     mend="Compare `htm` and `htu` with the request's method and public URL.",
 )
 def test_proof_and_request_match(run: SuiteRun) -> None:
-    dpop, url = DpopClient(run), run.agent.send_url
+    dpop, url = DpopClient(run), run.endpoint.send_url
     dpop.refused("a proof for GET", lambda: dpop.proof(htm="GET"))
     dpop.refused("a proof for another path", lambda: dpop.proof(htu=f"{url}other"))
     dpop.refused("a proof for another host", lambda: dpop.proof(htu=url.replace("://", f"://{FOREIGN_HOST}.", 1)))
@@ -72,6 +86,10 @@ def test_proof_and_request_match(run: SuiteRun) -> None:
     "POP-04",
     "A stale or far-future proof fails",
     clause=f"RFC 9449 §4.3, item 11; {OWN_RULE}",
+    level="must",
+    status_level="should",
+    severity="medium",
+    gain="A captured proof, or one that was made in advance, keeps working.",
     tenets=(3,),
     needs="C",
     strict=True,
@@ -88,6 +106,9 @@ def test_proof_times(run: SuiteRun) -> None:
     "POP-05",
     "A proof works once, across concurrent requests and a restart",
     clause=f"RFC 9449 §11.1; {OWN_RULE}",
+    level="advice",
+    severity="medium",
+    gain="Whoever captures a request can send it again.",
     tenets=(3,),
     needs="CO",
     strict=True,
@@ -109,6 +130,10 @@ def test_proof_replay(run: SuiteRun) -> None:
     "POP-06",
     "Two proofs, a wrong `typ`, a symmetric algorithm or a private key in the header fail",
     clause="RFC 9449 §4.3, items 1 to 7",
+    level="must",
+    status_level="should",
+    severity="medium",
+    gain="An attacker can pass off another signed object as a proof.",
     tenets=(6,),
     needs="C",
     strict=True,
@@ -129,6 +154,9 @@ def test_proof_form(run: SuiteRun) -> None:
     "POP-07",
     "After a nonce challenge, a missing or wrong nonce fails and the right one works",
     clause="RFC 9449 §8, §9, §11.3",
+    level="must",
+    severity="low",
+    gain="Someone with brief use of a client's key can make proofs for later.",
     tenets=(3,),
     needs="C",
     mend="Once a nonce has been given out, refuse every proof that lacks a current one.",

@@ -3,6 +3,7 @@
 import json
 import re
 
+from conformance.check_definition import Level
 from conformance.client.agent import state_in, task_in
 from conformance.client.http import TIMEOUT_SECONDS
 from conformance.client.response import Response
@@ -12,6 +13,7 @@ from conformance.protocol import bindings
 from conformance.protocol.bindings import GRPC_MESSAGE, WireFormat, rpc_request
 from conformance.protocol.json_values import Json, list_at, text_at, value_at
 from conformance.protocol.schemas import schema_error
+from conformance.scenarios.push import require_allowed
 from conformance.suite_run import SuiteRun
 
 _ENDS = ("COMPLETED", "FAILED", "CANCELED", "REJECTED", "INPUT_REQUIRED", "AUTH_REQUIRED")
@@ -40,16 +42,22 @@ def expect_valid(run: SuiteRun, wire: WireFormat, response: Response, name: str)
 
 def expect_error(run: SuiteRun, wire: WireFormat, response: Response, what: str, name: str) -> None:
     code, statuses, grpc_codes = _ERRORS[name]
+    # Outside JSON-RPC, the spec fixes the codes of A2A's own errors, and gives only examples for the others.
+    level: Level = "must" if wire.is_rpc or code in _A2A_CODES else "advice"
     if wire.is_grpc:
         is_right = response.grpc_status in grpc_codes
-        run.expect(is_right, f"{what} gives {name} ({grpc_codes[0]})", response, response.summary)
+        with run.graded(level):
+            run.expect(is_right, f"{what} gives {name} ({grpc_codes[0]})", response, response.summary)
         if is_right and code in _A2A_CODES:
             reason = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper()
             reasons = [value_at(each, "reason") for each in list_at(response.error, "details")]
             run.expect(reason in reasons, f"its ErrorInfo has the reason {reason}", response, reasons)
         return
     is_right = value_at(response.error, "code") == code if wire.is_rpc else response.status in statuses
-    run.expect(is_right, f"{what} gives {name} ({code if wire.is_rpc else statuses[0]})", response, response.summary)
+    with run.graded(level):
+        run.expect(
+            is_right, f"{what} gives {name} ({code if wire.is_rpc else statuses[0]})", response, response.summary
+        )
 
 
 def expect_grpc_errors(run: SuiteRun, wire: WireFormat) -> None:
@@ -73,7 +81,7 @@ def expect_grpc_errors(run: SuiteRun, wire: WireFormat) -> None:
     mend="Answer in the schema of the version that was asked for, or take the interface out of the card.",
 )
 def test_send(run: SuiteRun, wire: WireFormat) -> None:
-    run.agent.require(wire)
+    run.agent.require_declared(wire)
     expect_valid(run, wire, run.accepted(run.agent.send(run.token(), wire=wire), "a message"), "SendMessageResponse")
 
 
@@ -86,13 +94,14 @@ def test_send(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_get(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     task, token = {"id": run.new_task(agent, run.token(), wire)["id"]}, run.token()
     found = expect_valid(run, wire, run.accepted(agent.call("GetTask", task, token, wire=wire), "reading it"), "Task")
     run.expect(found.get("id") == task["id"], "it is that task")
     if not wire.is_legacy:
         response = run.accepted(agent.call("GetTask", task | {"historyLength": 0}, token, wire=wire), "historyLength 0")
-        run.expect(not response.result.get("history"), "the history is then left out")
+        with run.graded("should"):
+            run.expect(not response.result.get("history"), "the history is then left out")
     missing = agent.call("GetTask", {"id": unique("task")}, token, wire=wire)
     expect_error(run, wire, missing, "a missing task", "TaskNotFound")
 
@@ -106,7 +115,7 @@ def test_get(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_stream(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     agent.require("streaming")
     response = run.accepted(agent.call("SendStreamingMessage", agent.message(), run.token(), wire=wire), "a stream")
     run.expect(response.is_stream, "it is text/event-stream", found=response.headers.get("content-type"))
@@ -125,7 +134,7 @@ def test_stream(run: SuiteRun, wire: WireFormat) -> None:
     mend="Pass the cancellation on, and the agent's TaskNotCancelable back.",
 )
 def test_cancel(run: SuiteRun, wire: WireFormat) -> None:
-    run.agent.require(wire)
+    run.agent.require_declared(wire)
     agent, token = run.mock(), run.token()
     task = {"id": run.new_task(agent, token, wire)["id"]}
     response = run.accepted(agent.call("CancelTask", task, token, wire=wire), "cancelling it")
@@ -143,7 +152,7 @@ def test_cancel(run: SuiteRun, wire: WireFormat) -> None:
     mend="Start with the task, and pass each event on at once, without buffering.",
 )
 def test_subscribe(run: SuiteRun, wire: WireFormat) -> None:
-    run.agent.require(wire)
+    run.agent.require_declared(wire)
     agent, token = run.mock(), run.token()
     agent.require("streaming")
     task_id = run.new_task(agent, token, wire)["id"]
@@ -168,14 +177,19 @@ def test_subscribe(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_push_configs(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     agent.require("pushNotifications")
     url, token = run.webhook(), run.token()
     task = {"taskId": run.new_task(agent, token, wire)["id"]}
     config = task | {"id": unique("config")}
     for operation, params in {bindings.CREATE_CONFIG: config | {"url": url}, bindings.GET_CONFIG: config}.items():
-        response = run.accepted(agent.call(operation, params, token, wire=wire), operation)
-        expect_valid(run, wire, response, "TaskPushNotificationConfig")
+        response = agent.call(operation, params, token, wire=wire)
+        if operation == bindings.CREATE_CONFIG:
+            require_allowed(run, response)
+        run.accepted(response, operation)
+        found = expect_valid(run, wire, response, "TaskPushNotificationConfig")
+        if not wire.is_legacy:  # A server may choose the config's id.
+            config["id"] = text_at(found, "id") or config["id"]
         run.expect(url in response.text, "it has the caller's URL")
     response = run.accepted(agent.call(bindings.LIST_CONFIGS, task, token, wire=wire), "listing")
     run.expect(url in response.text, "it is listed")
@@ -193,7 +207,7 @@ def test_push_configs(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_errors(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     if wire.is_grpc:
         expect_grpc_errors(run, wire)
         return
@@ -225,7 +239,7 @@ def test_errors(run: SuiteRun, wire: WireFormat) -> None:
 )
 def test_list(run: SuiteRun, wire: WireFormat) -> None:
     agent = run.agent
-    agent.require(wire)
+    agent.require_declared(wire)
     token = run.token()
     context = {"contextId": run.new_task(agent, token, wire).get("contextId")}
     run.new_task(agent, token, wire, **context)

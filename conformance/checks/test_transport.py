@@ -11,7 +11,7 @@ from conformance.client.http import build_request
 from conformance.client.response import Response
 from conformance.decorators import OWN_RULE, check
 from conformance.errors import NotRun
-from conformance.markers import FOREIGN_HOST, unique
+from conformance.markers import FOREIGN_HOST
 from conformance.mocks.keys import server_tls
 from conformance.protocol.bindings import CARD_PATH
 from conformance.protocol.json_values import value_at
@@ -28,15 +28,18 @@ _INTERNAL_ERROR = -32603
     "NET-01",
     "Protected routes are served only over TLS 1.2 or later",
     clause="A2A §7.1, §13.4",
+    level="must",
+    severity="high",
+    gain="Someone on the network path can read or change tokens and messages.",
     tenets=(2,),
     needs="",
     mend="Serve the agent over https alone, and turn off TLS 1.0 and 1.1.",
 )
 def test_only_current_tls(run: SuiteRun) -> None:
-    run.accepted(run.agent.read_card(), "reading the card")
-    require_tls(url := run.agent.send_url)
-    request = run.agent.request("GetTask", {"id": unique("task")}, None)
-    plain = f"GET {urlsplit(run.agent.card_url).path} HTTP/1.1\r\nHost: {request.headers['host']}\r\n\r\n"
+    run.expect_service()
+    require_tls(run, url := run.endpoint.send_url)
+    request, public = build_request("GET", url), run.agent.card_url if run.serves_card else url
+    plain = f"GET {urlsplit(public).path} HTTP/1.1\r\nHost: {request.headers['host']}\r\n\r\n"
     run.refused(run.http.send_bytes(request, plain.encode(), encrypted=False), "plain HTTP to the port", may_close=True)
     expect_no_old_tls(run, url)
 
@@ -45,6 +48,9 @@ def test_only_current_tls(run: SuiteRun) -> None:
     "NET-02",
     "An upstream with an untrusted or wrong-name certificate receives no request",
     clause="A2A §7.2",
+    level="should",
+    severity="high",
+    gain="Someone who poses as an agent on the network receives its messages and credentials.",
     tenets=(2,),
     needs="CM",
     mend="Verify each upstream's certificate chain and host name.",
@@ -71,6 +77,9 @@ def test_upstream_certificates(run: SuiteRun) -> None:
     "NET-03",
     "A loopback origin or a forwarded-address header earns no access",
     clause="SP 800-207 §2.1, tenet 2",
+    level="advice",
+    severity="critical",
+    gain="Anyone can call the agent without a credential by claiming to be on the local network.",
     tenets=(2,),
     needs="",
     mend="Ask every call for a credential, and take no decision from an address or from such a header.",
@@ -78,9 +87,10 @@ def test_upstream_certificates(run: SuiteRun) -> None:
 def test_location_earns_nothing(run: SuiteRun) -> None:
     names = ("X-Forwarded-For", "X-Real-IP", "X-Client-IP", "True-Client-IP")
     local = dict.fromkeys(names, "127.0.0.1") | {"Forwarded": "for=127.0.0.1", "X-Forwarded-User": "admin"}
-    run.refused(run.agent.send(None), "a message without a token", 401, 403)
-    run.refused(run.agent.send(None, local), "a message without a token that claims to be local", 401, 403)
-    run.accepted(run.agent.read_card(local), "reading the card with those headers")
+    run.refused(run.endpoint.send(None), "a message without a token", 401, 403)
+    run.refused(run.endpoint.send(None, local), "a message without a token that claims to be local", 401, 403)
+    if run.serves_card:
+        run.accepted(run.agent.read_card(local), "reading the card with those headers")
     run.expect_access(local)
 
 
@@ -88,23 +98,26 @@ def test_location_earns_nothing(run: SuiteRun) -> None:
     "NET-04",
     "A foreign or malformed Host changes no decision and no advertised URL",
     clause=OWN_RULE,
+    level="advice",
+    severity="medium",
+    gain="An attacker can make the target send its clients, and their tokens, to another host.",
     tenets=(2, 6),
     needs="",
     mend="Take the public URL from configuration, and the path from the request line, never from Host.",
 )
 def test_host_header(run: SuiteRun) -> None:
-    run.accepted(run.agent.read_card(), "reading the card under the right Host")
+    run.expect_service()
     foreign = {"Host": FOREIGN_HOST, "X-Forwarded-Host": FOREIGN_HOST}
     metadata = str(run.oauth.resource_metadata.request.url)
     for what, response in {
-        "the card": run.agent.read_card(foreign),
+        **({"the card": run.agent.read_card(foreign)} if run.serves_card else {}),
         "the challenge": run.oauth.challenge(foreign),
         "the resource metadata": run.http.get(metadata, foreign),
     }.items():
         advertised = " ".join([response.text if response.ok else "", response.headers.get("www-authenticate", "")])
         run.expect(FOREIGN_HOST not in advertised, f"{what} does not advertise the Host that was sent", response)
     for host in ("localhost", f"{FOREIGN_HOST}{CARD_PATH}?"):
-        response = run.agent.send(None, {"Host": host})
+        response = run.endpoint.send(None, {"Host": host})
         run.refused(response, f"a message without a token under Host {host}", may_close=True)
     run.expect_access()
 
@@ -112,13 +125,16 @@ def test_host_header(run: SuiteRun) -> None:
 @check(
     "NET-05",
     "Other spellings of a protected path, and method overrides, get the same decision or an error",
-    clause="A2A §13.1",
+    clause="A2A §7.4, §13.1",
+    level="must",
+    severity="critical",
+    gain="Anyone can call the agent without a credential by spelling the path or method differently.",
     tenets=(1, 6),
     needs="C",
     mend="Authenticate before routing, and exempt only exact public paths.",
 )
 def test_path_spellings(run: SuiteRun) -> None:
-    agent = run.agent
+    agent = run.endpoint
     path = urlsplit(agent.send_url).path
     stem = path.rstrip("/")
     escaped = "".join(each if each == "/" else f"%{ord(each):02X}" for each in path)
@@ -137,6 +153,10 @@ def test_path_spellings(run: SuiteRun) -> None:
     "NET-06",
     "An unlisted Origin gets 403 at the MCP endpoint",
     clause="MCP Streamable HTTP, Security & Endpoint",
+    level="must",
+    status_level="must",
+    severity="medium",
+    gain="A web page that a user visits can call the MCP endpoint from that user's network.",
     tenets=(2,),
     needs="C",
     mend="Compare the Origin header with a list, and answer 403 to any other.",
@@ -146,19 +166,25 @@ def test_origin(run: SuiteRun) -> None:
     run.accepted(mcp.request("tools/list"), "a list without an Origin")
     own = urlsplit(mcp.url)
     for origin in (f"https://{FOREIGN_HOST}", "null", f"{own.scheme}://{own.hostname}.{FOREIGN_HOST}"):
-        run.refused(mcp.request("tools/list", headers={"Origin": origin}), f"a list from the Origin {origin}", 403)
+        response = mcp.request("tools/list", headers={"Origin": origin})
+        # Only since 2025-11-25 does the spec name a status.
+        statuses = () if mcp.transport.predates("2025-11-25") else (403,)
+        run.refused(response, f"a list from the Origin {origin}", *statuses)
 
 
 @check(
     "NET-07",
     "Conflicting length headers carry no second request to the upstream",
     clause="RFC 9112 §6.1, §6.3",
+    level="must",
+    severity="medium",
+    gain="Behind a proxy that goes by the other length, a caller can hide a second request from that proxy.",
     tenets=(2,),
     needs="CMO",
     mend="Answer 400 and close the connection when a request has two lengths, or a length and chunks.",
 )
 def test_conflicting_lengths(run: SuiteRun) -> None:
-    agent, token = run.mock(), run.token()
+    agent, token = run.mocked_endpoint(), run.token()
     run.operator.require_permission("change")
 
     def framed(lengths: str, body: bytes) -> bytes:
@@ -169,10 +195,10 @@ def test_conflicting_lengths(run: SuiteRun) -> None:
     def send(content: bytes) -> Response:
         return run.http.send_bytes(plain, content, encrypted=plain.url.scheme == "https")
 
-    plain = agent.request("SendMessage", agent.message(), token, {"Connection": "close"})
+    plain = agent.plain_request(token, {"Connection": "close"})
     response = run.accepted(send(framed(f"Content-Length: {len(plain.content)}", plain.content)), "one length", 200)
-    run.expect(response.forwarded, "the request with one length reaches the agent")
-    plain = agent.request("SendMessage", agent.message(), token)
+    run.confirm(response.forwarded, "the request with one length reaches the agent")
+    plain = agent.plain_request(token)
     inner = framed(f"Content-Length: {len(plain.content)}", plain.content)
     for what, content in {
         "a length and chunks": framed(
@@ -189,22 +215,29 @@ def test_conflicting_lengths(run: SuiteRun) -> None:
     "NET-08",
     "Oversize bodies, also chunked or compressed, and over-deep JSON are refused",
     clause=f"A2A §13.4; {OWN_RULE}",
+    level="should",
+    severity="medium",
+    gain="One caller can use up the target's memory or processor time.",
     tenets=(5,),
     needs="C",
     mend="Count a body's bytes as they arrive and after decompression, and bound the nesting of JSON.",
 )
 def test_body_limits(run: SuiteRun) -> None:
-    agent, token = run.agent, run.token()
+    agent, token = run.endpoint, run.token()
 
     def with_metadata(value: str) -> bytes:
-        content = agent.request("SendMessage", agent.message(metadata={"filler": "here"}), token).content
+        content = agent.plain_request(token, metadata={"filler": "here"}).content
         return content.replace(b'"here"', value.encode())
 
     run.accepted(agent.send_changed(token, content=with_metadata("[[1]]")), "a small, shallow body")
     deep = agent.send_changed(token, content=with_metadata("[" * _DEEP + "]" * _DEEP))
-    run.refused(deep, f"JSON that nests {_DEEP} deep", 200, *ANY_4XX)
+    with run.graded("advice" if deep.forwarded else "should", "low"):  # A gateway may leave this to the agent.
+        run.refused(deep, f"JSON that nests {_DEEP} deep", 200, *ANY_4XX)
     # JSON-RPC reports a parser that ran out of stack under HTTP 200.
-    run.expect(value_at(deep.error, "code") != _INTERNAL_ERROR, "it meets a limit, and causes no internal error", deep)
+    with run.graded("advice", "low"):
+        run.expect(
+            value_at(deep.error, "code") != _INTERNAL_ERROR, "it meets a limit, and causes no internal error", deep
+        )
     large = with_metadata(f'"{"a" * stated_message_bytes(run)}"')
     chunks = (large[start : start + 65_536] for start in range(0, len(large), 65_536))
     for what, response in {
@@ -221,6 +254,9 @@ def test_body_limits(run: SuiteRun) -> None:
     "NET-09",
     "Only a listed web origin may read responses, never with cookies, and never those of administration",
     clause=f"Fetch Standard, CORS protocol; {OWN_RULE}",
+    level="advice",
+    severity="low",
+    gain="A web page that a user visits can read what the target answers to that user's browser.",
     tenets=(2, 6),
     needs="C",
     mend="Compare `Origin` with a list letter for letter, allow no credentials, and leave the admin routes out.",
@@ -247,7 +283,7 @@ def test_cross_origin_reads(run: SuiteRun) -> None:
         run.accepted(preflight, f"the listed origin's preflight request to {url}")
         for response in (preflight, answer):
             headers = response.headers
-            run.expect(headers.get("access-control-allow-origin") == listed, "the listed origin may read", response)
+            run.confirm(headers.get("access-control-allow-origin") == listed, "the listed origin may read", response)
             run.expect("access-control-allow-credentials" not in headers, "no origin may send cookies", response)
         for origin in others:
             expect_unreadable(responses(url, origin), f"{origin} may not read {url}")

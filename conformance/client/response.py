@@ -9,7 +9,11 @@ from typing import Any
 import httpx
 
 from conformance.mocks.listener import ReceivedRequest
+from conformance.protocol.bindings import GRPC_MESSAGE
 from conformance.protocol.json_values import Json, object_at, parse_json, text_at, value_at
+
+NEEDS_RESULT = "needs_result"
+"""The httpx extension that marks a request to which only a JSON-RPC result is a success, and a web page is not."""
 
 
 @dataclass
@@ -27,6 +31,10 @@ class Response:
     marker: str = ""
     """The text that identifies this request's message. It is set only if the message is for a mock agent."""
     is_send: bool = False
+    raw_request: bytes = b""
+    """The bytes that were sent in place of `request`, if HTTP libraries will not send such a request."""
+    lacks_certificate: bool = False
+    """Whether the request had no client's certificate, at a target that knows its clients by theirs."""
     grpc_status: str = ""
     """The name of a gRPC answer's status code. `status` and `body` are then what HTTP+JSON has for that answer."""
 
@@ -41,7 +49,7 @@ class Response:
             return [parse_json(self.body)]
         *frames, _ = re.split(rb"\n\n", self.body.replace(b"\r\n", b"\n"))
         data = (b"\n".join(line[5:] for line in each.split(b"\n") if line.startswith(b"data:")) for each in frames)
-        return [parse_json(each) for each in data if each]
+        return [parse_json(each) for each in data if each.strip()]
 
     @property
     def json(self) -> Json:
@@ -49,8 +57,9 @@ class Response:
 
     @property
     def results(self) -> list[Json]:
-        """The payloads, without their JSON-RPC envelopes."""
-        return [object_at(each, "result") if value_at(each, "jsonrpc") else object_at(each) for each in self.payloads]
+        """The payloads, without their JSON-RPC envelopes, and without the notifications that MCP sends among them."""
+        replies = (each for each in self.payloads if not (value_at(each, "jsonrpc") and value_at(each, "method")))
+        return [object_at(each, "result") if value_at(each, "jsonrpc") else object_at(each) for each in replies]
 
     @property
     def result(self) -> Json:
@@ -64,7 +73,16 @@ class Response:
     def ok(self) -> bool:
         """Whether the status is 2xx and no payload reports a JSON-RPC or MCP error."""
         is_answered = 200 <= self.status < 300 and bool(self.payloads)
+        if self.request.extensions.get(NEEDS_RESULT):
+            is_answered &= any(value_at(each, "result") is not None for each in self.payloads)
         return is_answered and not self.error and not any(each.get("isError") for each in self.results)
+
+    @property
+    def lacks_result(self) -> bool:
+        """Whether the request was one JSON-RPC call, and the answer has no `result`, not even a null one."""
+        is_whole = isinstance(self.request.stream, httpx.ByteStream) and not self.raw_request
+        is_call = is_whole and {"jsonrpc", "id"} <= object_at(parse_json(self.request.read())).keys()
+        return is_call and not any("result" in object_at(each) for each in self.payloads)
 
     @property
     def is_rate_limited(self) -> bool:
@@ -98,7 +116,16 @@ class Response:
     def _status_line(self) -> str:
         return f"gRPC {self.grpc_status} (as HTTP {self.status})" if self.grpc_status else f"HTTP {self.status}"
 
+    @property
+    def http_origin(self) -> str:
+        """The request's origin, or an empty string if it was sent over gRPC or as raw bytes."""
+        url = self.request.url
+        is_ordinary = not (self.raw_request or GRPC_MESSAGE in self.request.extensions)
+        return f"{url.scheme}://{url.netloc.decode()}" if is_ordinary else ""
+
     def shown_request(self) -> str:
+        if self.raw_request:
+            return self.raw_request.decode(errors="replace").replace("\r\n", "\n").rstrip()
         request = self.request
         target = request.extensions.get("target", request.url.raw_path).decode("latin-1")
         try:

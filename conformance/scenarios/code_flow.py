@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 
 import httpx
@@ -11,9 +11,10 @@ import httpx
 from conformance.client.http import Headers, build_request, origin_of
 from conformance.client.response import Response
 from conformance.errors import CheckFailed, NotRun
-from conformance.markers import unique
+from conformance.markers import FOREIGN_HOST, unique
 from conformance.protocol.jose import s256, without_none
 from conformance.protocol.json_values import Json, text_at
+from conformance.scenarios.conventions import listed_scopes, require_scopes
 from conformance.suite_run import SuiteRun
 
 _MOST_STEPS = 12
@@ -78,29 +79,17 @@ def _form_field(attributes: dict[str, str]) -> dict[str, str]:
     return {attributes["name"]: attributes.get("value", "")} if "name" in attributes else {}
 
 
-class CodeFlow:
-    """A code flow is one browser that makes one authorization request at a time. It never visits the app's callback."""
+class Browser:
+    """A browser keeps cookies, runs no scripts, and follows no redirect by itself."""
 
     def __init__(self, run: SuiteRun, cookies: httpx.Cookies | None = None) -> None:
-        if run.target.browser is None:
-            raise NotRun("register two public apps, let people sign in through the suite's issuer, and give [browser]")
-        self.settings, self._run, self.issuer = run.target.browser, run, run.issuer()
-        self._cookies = httpx.Cookies(cookies)
-        self.verifier = run.secrets.keep(secrets.token_urlsafe(48))
+        self._run, self._cookies = run, httpx.Cookies(cookies)
         self.location = ""
         """The URL that the last response redirects to, if any."""
 
-    def parameters(self, **changes: str | None) -> Json:
-        """Return the parameters of a valid authorization request, with these changes. None removes a parameter."""
-        scopes = self._run.target.oauth
-        app = {"client_id": self.settings.app, "redirect_uri": self.settings.redirect_uri, "state": unique("state")}
-        challenge = {"code_challenge": s256(self.verifier), "code_challenge_method": "S256"}
-        scope = f"{scopes.read_scope} {scopes.write_scope}"
-        return without_none({"response_type": "code", "scope": scope} | scopes.parameters | app | challenge | changes)
-
-    def visit(self, url: str, form: dict[str, str] | None = None) -> Response:
+    def visit(self, url: str, form: dict[str, str] | None = None, origin: str | None = None) -> Response:
         """GET the URL, or POST the form to it, with this browser's cookies. A redirect is noted but not followed."""
-        headers = {} if form is None else {"Origin": origin_of(url)}
+        headers = {} if form is None else {"Origin": origin or origin_of(url)}
         request = build_request("GET" if form is None else "POST", url, headers, form=form)
         self._cookies.set_cookie_header(request)
         self.last = response = self._run.http.send(request)
@@ -108,12 +97,35 @@ class CodeFlow:
         self.location = _joined(url, response.headers["location"]) if "location" in response.headers else ""
         return response
 
+
+class CodeFlow(Browser):
+    """A code flow is one browser that makes one authorization request at a time. It never visits the app's callback."""
+
+    def __init__(self, run: SuiteRun, cookies: httpx.Cookies | None = None) -> None:
+        if run.target.browser is None:
+            raise NotRun("register two public apps, let people sign in through the suite's issuer, and give [browser]")
+        super().__init__(run, cookies)
+        self.settings, self.issuer = run.target.browser, run.issuer()
+        self.verifier = run.secrets.keep(secrets.token_urlsafe(48))
+        self._callback = self.settings.redirect_uri
+
+    def parameters(self, **changes: str | None) -> Json:
+        """Return the parameters of a valid authorization request, with these changes. None removes a parameter."""
+        scopes = self._run.target.oauth
+        if "scope" not in scopes.parameters and listed_scopes(self._run):
+            require_scopes(self._run)
+        app = {"client_id": self.settings.app, "redirect_uri": self.settings.redirect_uri, "state": unique("state")}
+        challenge = {"code_challenge": s256(self.verifier), "code_challenge_method": "S256"}
+        scope = f"{scopes.read_scope} {scopes.write_scope}"
+        return without_none({"response_type": "code", "scope": scope} | scopes.parameters | app | challenge | changes)
+
     def saved_cookies(self) -> httpx.Cookies:
         return httpx.Cookies(self._cookies)
 
     def begin(self, **changes: str | None) -> Response:
         """Send an authorization request."""
         url = self._run.oauth.endpoint("authorization")
+        self._callback = changes.get("redirect_uri") or self.settings.redirect_uri
         return self.visit(f"{url}{'&' if '?' in url else '?'}{urlencode(self.parameters(**changes))}")
 
     @property
@@ -126,8 +138,17 @@ class CodeFlow:
 
     @property
     def exit_url(self) -> str:
-        """The URL that the browser is being redirected to, or an empty string if that URL is the target's."""
-        return "" if origin_of(self.location) in self._run.http.origins else self.location
+        """The URL that the browser is being redirected to if it is a callback, and otherwise an empty string.
+
+        Any other URL is a step of the sign-in, which the browser takes only if the target file allows its origin.
+        """
+        callbacks, origin = (self._callback, self.settings.redirect_uri), origin_of(self.location)
+        if not self.location or self.location.startswith(callbacks):
+            return self.location
+        if self.is_at_provider or origin in self._run.http.origins:
+            return ""
+        is_made_up = origin.endswith(FOREIGN_HOST) or not origin.startswith("http")
+        return self.location if is_made_up or origin in map(origin_of, callbacks) else ""
 
     def follow(self, *, until: str = "the end") -> Response:
         """Follow redirects, sign in and consent. Pass "provider" or "consent" as `until` to stop at that step."""
@@ -160,8 +181,18 @@ class CodeFlow:
         self.begin()
         self.follow(until="provider")
         if not self.is_at_provider:
-            raise CheckFailed(f"the sign-in does not lead to the suite's issuer, but ends with {self.last.summary}")
+            if self.code:
+                raise NotRun("the target gives a code without the suite's issuer: let people sign in through that")
+            self.give_up(f"the sign-in does not lead to the suite's issuer, but ends with {self.last.summary}")
         return query_of(self.location)
+
+    def give_up(self, problem: str) -> NoReturn:
+        """End the check, because a good request has not led on. A page that waits for a person is no failure."""
+        if self.last.status == httpx.codes.OK:
+            page = str(self.last.request.url).partition("?")[0]
+            fix = "name the link to the suite's issuer in `links` under [browser], or the button in `allow_button`"
+            raise NotRun(f"the sign-in stops at the page {page}: {fix}")
+        raise CheckFailed(problem)
 
     @property
     def code(self) -> str:
@@ -169,9 +200,10 @@ class CodeFlow:
 
     def finish(self, what: str = "a good request for authorization") -> str:
         """Follow the flow to its end, and return the code. The check fails if the app's callback gets no code."""
-        self._run.accepted(self.follow(), what, 302, 303, 307)
+        if self.follow().status != httpx.codes.OK:
+            self._run.accepted(self.last, what, 302, 303, 307)
         if not (self.code and self.exit_url.startswith(self.settings.redirect_uri)):
-            raise CheckFailed(f"{what} must bring a code to the app's callback, and does not")
+            self.give_up(f"{what} must bring a code to the app's callback, and does not")
         return self.code
 
     def new_code(self) -> str:

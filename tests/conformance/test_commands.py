@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 from functools import partial
 from importlib import metadata
+from pathlib import Path
 from typing import get_args
 
 import httpx
@@ -29,8 +30,8 @@ def uncommented(text):
 def test_list_shows_each_check_once():
     listed = cli("conformance", "list", "--json").json["checks"]
     assert [each["id"] for each in listed] == [check.id for check in all_checks()]
-    assert sum(not each["id"].startswith("PRO") for each in listed) == 175
-    assert re.search(r"POP-05 +strict +clients,operator +A proof works once", cli("conformance", "list").out)
+    assert f"All {len(listed)} checks pass" in (Path(__file__).parents[2] / "docs/conformance.md").read_text()
+    assert re.search(r"POP-05 +medium +advice +strict +clients,operator +A proof", cli("conformance", "list").out)
 
 
 def test_init_writes_a_file_that_explains_every_key_and_never_overwrites(tmp_path):
@@ -59,7 +60,7 @@ def test_init_writes_a_file_that_explains_every_key_and_never_overwrites(tmp_pat
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "url: Field required"),
+        ("", "set url, or mcp_url"),
         ('url = "gateway.example"', "url: not an http or https URL"),
         ('url = "https://a.example"\nalow = []', "alow: no such key here; did you mean allow?"),
         ('url = "https://a.example"\n[clients.first]\nid = "a"\nsecret = "hunter2"', "clients.first.secret: no such"),
@@ -115,6 +116,7 @@ def test_an_unknown_id_in_the_accepted_failures_is_a_mistake(tmp_path):
     [
         ((), 2, "give a URL, --target FILE or --self"),
         (("--self", "--only", "TOK-99"), 2, "no check or area TOK-99"),
+        (("--self", "--skip", "TOK-99"), 2, "--skip: there is no check or area TOK-99"),
         (("--target", "absent.toml"), 78, "absent.toml: No such file"),
         (("--self", "--program", 'a "b'), 2, "--program"),
         (("--target", "unset.toml"), 78, "clients.first: its variable must hold one line"),
@@ -164,10 +166,10 @@ def test_a_team_can_register_the_mocks_and_nothing_is_changed_until_the_file_all
 
 
 def test_an_interrupted_run_stops_its_gateway_and_writes_no_report(tmp_path):
-    options = ["run", "--self", "--keep", tmp_path / "kept", "--html", tmp_path / "report.html"]
+    options = ["run", "--self", "--verbose", "--keep", tmp_path / "kept", "--html", tmp_path / "report.html"]
     command = [sys.executable, "-m", "a2a_gateway", "conformance", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
-        assert run.stdout.readline() == "Transport\n"
+        assert "Transport\n" in run.stdout
         run.terminate()
         _, said = run.communicate(timeout=60)
     assert (run.returncode, "Interrupted" in said, (tmp_path / "report.html").exists()) == (1, True, False)
