@@ -66,7 +66,7 @@ class ServerRelay:
         while True:
             with suppress(Refusal):
                 request = self._target.current_request()
-                caller = replace(self._catalog.caller_at(request, watcher.server), log_level=level)
+                caller = msgspec.structs.replace(self._catalog.caller_at(request, watcher.server), log_level=level)
                 if uris or not watcher.client.is_dormant_for(caller.uid):
                     async with aclosing(watcher.client.listen(caller, LIST_KINDS, sorted(uris))) as messages:
                         async for message in messages:
