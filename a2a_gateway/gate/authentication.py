@@ -27,7 +27,7 @@ from a2a_gateway.state.dpop import DpopVerifier, ProofOfPossession
 from a2a_gateway.upstream.a2a.client_cards import ClientCardRegistry
 from a2a_gateway.upstream.a2a.registry import AgentRegistry
 from a2a_gateway.upstream.client_keys import ClientKeyRegistry
-from a2a_gateway.upstream.identity_providers import IdentityProviders
+from a2a_gateway.upstream.identity_providers import IdentityProvider, IdentityProviders
 
 
 class PresentedToken(msgspec.Struct, frozen=True):
@@ -52,10 +52,8 @@ class Authenticator:
 
     async def authenticate(self, presented: PresentedToken, resource: str | None, revision: Revision) -> Principal:
         """Verify the token and its proof, and return its principal. It must be for `resource`. Raises Refusal."""
-        token, issuer = (
-            self._tokens.known(presented.token) or await self.read_token(presented.token),
-            self._tokens.issuer,
-        )
+        token = self._tokens.known(presented.token) or await self.read_token(presented.token)
+        issuer = self._tokens.issuer
         token.require_current(clock.now())
         if not covers(token.audience, resource, issuer):
             raise invalid_token("The access token is for another resource.", "wrong audience")
@@ -70,27 +68,29 @@ class Authenticator:
             revision.resolver.resolve(token.identity, self._client_cards.card_of, token.expires_at)
 
     async def read_token(self, text: str) -> VerifiedToken:
-        """Verify a token's signature and return its claims, with its times by the gateway's clock.
-
-        The `iss` claim or a JWT-SVID's trust domain selects the issuer, and only that issuer's keys are tried.
-        """
-        claimed = None
-        if self._providers.by_url:
-            with suppress(SignatureError):
-                claimed = self._providers.issuer_claimed_by(unverified_claims(text), self._tokens.issuer)
-        provider = self._providers.by_url.get(claimed) if isinstance(claimed, str) else None
-        if provider is None and isinstance(claimed, str) and claimed != self._tokens.issuer:
-            other = claimed[:-1] if claimed.endswith("/") else f"{claimed}/"
-            if near := self._providers.by_url.get(other):
-                raise not_valid(f"its iss and the url of issuer {near.issuer.name} differ in a last slash")
-        if provider is None or claimed == self._tokens.issuer:
-            return self._tokens.read(text)
-        token = provider.issuer.read_access_token(text, await provider.keys_for(text), self._tokens.issuer)
+        """Verify a token's signature and return its claims, with its times by the gateway's clock."""
+        if not (token := self._providers.known(text)):
+            if not (provider := self._provider_of(text)):
+                return self._tokens.read(text)
+            token = await self._providers.verify(provider, text, self._tokens.issuer)
         if ahead := clock.ahead():
             # The issuer uses the system's clock. By the gateway's clock, a revocation may have left memory already.
             await self._deny_list.require_never_revoked(token.identity.lineage)
             return replace(token, issued_at=token.issued_at + ahead, expires_at=token.expires_at + ahead)
         return token
+
+    def _provider_of(self, text: str) -> IdentityProvider | None:
+        """Return the external issuer that the `iss` claim or a JWT-SVID's trust domain names. Only its keys count."""
+        claimed = None
+        if self._providers.by_url:
+            with suppress(SignatureError):
+                claimed = self._providers.issuer_claimed_by(unverified_claims(text), self._tokens.issuer)
+        if not isinstance(claimed, str) or claimed == self._tokens.issuer:
+            return None
+        provider, other = self._providers.by_url.get(claimed), claimed[:-1] if claimed.endswith("/") else f"{claimed}/"
+        if provider is None and (near := self._providers.by_url.get(other)):
+            raise not_valid(f"its iss and the url of issuer {near.issuer.name} differ in a last slash")
+        return provider
 
     async def resolve(self, identity: CallerIdentity, revision: Revision, expires_at: int | None) -> Principal:
         """Return `current_principal`, after looking again for any card or key of the identity's that is missing."""

@@ -93,8 +93,11 @@ class FederatedIssuer:
         """Return a group's id. It is short, since unmapped groups are kept too: they may be mapped and locked later."""
         return derived_id(self.namespace, name)[:20]
 
-    def read_access_token(self, text: str, keys: Sequence[PublicKey], audience: str) -> VerifiedToken:
-        """Verify an access token for the entry's audience. The result has the gateway's own `audience` in its place."""
+    def read_access_token(self, text: str, keys: Sequence[PublicKey], audience: str) -> tuple[VerifiedToken, PublicKey]:
+        """Verify an access token for the entry's audience, and return it with the key that signed it.
+
+        The result has the gateway's own `audience` in place of the entry's.
+        """
         header, payload, claims, signer = self._verify(text, keys)
         if self.entry.audience not in claims.audiences:
             raise invalid_token("The access token is for another resource.", f"wrong audience for issuer {self.name}")
@@ -107,7 +110,7 @@ class FederatedIssuer:
             # The id leaves out the signature, which anyone can rewrite into another that verifies.
             lineage=(derived_id(text.rpartition(".")[0]),),
         )
-        return VerifiedToken(identity, audience, max(claims.iat, claims.nbf), int(claims.exp), claims.cnf)
+        return VerifiedToken(identity, audience, max(claims.iat, claims.nbf), int(claims.exp), claims.cnf), signer
 
     def read_id_token(
         self, text: str, keys: Sequence[PublicKey], client_id: str, nonce: str, now: float

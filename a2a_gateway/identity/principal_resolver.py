@@ -11,7 +11,7 @@ from a2a_gateway.config.trust_callers import LOCAL_ISSUER, CallerEntry, CallerLi
 from a2a_gateway.identity.clients import RegisteredClient, app_entry
 from a2a_gateway.identity.federation import FederatedIssuer, derived_id
 from a2a_gateway.identity.principal import BEARER, AuthenticatedParty, CallerIdentity, DelegatedActor, Principal
-from a2a_gateway.identity.tokens import TOKEN_CACHE_SIZE, no_longer_valid
+from a2a_gateway.identity.tokens import EXTERNAL_CACHE_SIZE, TOKEN_CACHE_SIZE, no_longer_valid
 from a2a_gateway.policy.vocabulary import AuthContext, CedarEntity
 
 
@@ -26,6 +26,7 @@ class ClientCardStatus:
 
 
 CardLookup = Callable[[RegisteredClient], ClientCardStatus]
+_PrincipalCache = LruCache[tuple[CallerIdentity, int | None], Principal]
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class PrincipalResolver:
         self._users = {entry.uid: (name, entry) for name, entry in users.items()}
         self._issuers = {issuer.entry.uid: issuer for issuer in issuers.values()}
         self._agents = {entry.uid: (name, entry) for name, entry in agents.items()}
-        self._resolved: LruCache[tuple[CallerIdentity, int | None], Principal] = LruCache(TOKEN_CACHE_SIZE)
+        self._local: _PrincipalCache = LruCache(TOKEN_CACHE_SIZE)
+        self._external: _PrincipalCache = LruCache(EXTERNAL_CACHE_SIZE)
 
     def clients_in(self, identity: CallerIdentity) -> Iterator[tuple[AuthenticatedParty, RegisteredClient]]:
         for party in (identity.subject, identity.client, *identity.actors):
@@ -67,18 +69,18 @@ class PrincipalResolver:
 
     def fixed_principal(self, identity: CallerIdentity, expires_at: int | None) -> Principal | None:
         """Return the identity's principal if it was resolved before, and cannot change under this revision."""
-        principal = self._resolved.get((identity, expires_at))
+        principal = (self._external if identity.subject.outsider else self._local).get((identity, expires_at))
         return principal if principal and principal.is_fixed else None
 
     def resolve(self, identity: CallerIdentity, card_of: CardLookup, expires_at: int | None = None) -> Principal:
         """Return the identity's principal. Raises Refusal if any of its parties is no longer in trust.toml."""
-        if principal := self._resolved.get((identity, expires_at)):
+        resolved = self._external if identity.subject.outsider else self._local
+        if principal := resolved.get((identity, expires_at)):
             return principal
         principal = self._resolve(identity, card_of, expires_at)
-        # Not cached: an external token chooses its own size, and a card's status can change within a revision.
-        if identity.subject.outsider or any(client.card for _, client in self.clients_in(identity)):
+        if any(client.card for _, client in self.clients_in(identity)):  # Its status can change within a revision.
             return principal
-        return self._resolved.put((identity, expires_at), principal)
+        return resolved.put((identity, expires_at), principal)
 
     def _resolve(self, identity: CallerIdentity, card_of: CardLookup, expires_at: int | None) -> Principal:
         subject = self._party(identity.subject, card_of)
@@ -120,11 +122,12 @@ class PrincipalResolver:
             card_problem=next((member.card_problem for member in members if member.card_problem), None),
             expires_at=expires_at,
             legacy_rest=holder.legacy_rest,
-            is_fixed=self._is_fixed(identity),
+            # Locks on the groups that a user may be in are checked only for a principal that is not fixed.
+            is_fixed=not subject.unknown_groups and self._is_fixed(identity),
         )
 
     def _is_fixed(self, identity: CallerIdentity) -> bool:
-        return not (identity.subject.outsider or identity.actors) and not any(
+        return not identity.actors and not any(
             client.card
             or client.keys_urls
             or (party.credential and not client.has_credential(party.credential, math.inf))

@@ -21,6 +21,8 @@ SEARCH_ENDPOINT = "_search"
 RUNS_PATH, RUN_ID = f"{MCP_PATH}/_run", "[0-9a-f]{24}"
 _MCP_PATHS = re.compile(rf"{MCP_PATH}(/({NAME_PATTERN.pattern}|{SEARCH_ENDPOINT}))?|{RUNS_PATH}/{RUN_ID}")
 TOKEN_CACHE_SIZE = 32_768
+EXTERNAL_CACHE_SIZE = 4096
+"""The size of each cache for external users. One user's name and groups can take 16 KB."""
 
 
 class TokenBinding(msgspec.Struct, frozen=True, omit_defaults=True):

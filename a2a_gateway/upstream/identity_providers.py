@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from a2a_gateway._lib.cache import LruCache, cache_key
 from a2a_gateway._lib.text import quoted
 from a2a_gateway.config.limits import Limits
 from a2a_gateway.config.tls_files import TlsFileError, client_context
@@ -15,6 +16,7 @@ from a2a_gateway.config.trust_callers import OidcSignInSettings
 from a2a_gateway.config.urls import checked_url, is_cleartext
 from a2a_gateway.errors import GatewayError, Reason, Refusal
 from a2a_gateway.identity.federation import FederatedIssuer, trust_domain_of
+from a2a_gateway.identity.tokens import EXTERNAL_CACHE_SIZE, VerifiedToken
 from a2a_gateway.jose.jws import SignatureError, unverified_jwt_header
 from a2a_gateway.jose.keys import PublicKey
 from a2a_gateway.net.http import HttpClient
@@ -171,6 +173,7 @@ class IdentityProviders:
         self._home, self._session, self._limits, self._tasks = home, session, limits, tasks
         self.by_name: dict[str, IdentityProvider] = {}
         self.by_url: dict[str, IdentityProvider] = {}
+        self._verified: LruCache[bytes, tuple[VerifiedToken, PublicKey, IdentityProvider]] = LruCache(0)
 
     def register(self, issuers: Iterable[FederatedIssuer]) -> None:
         earlier, self.by_name = self.by_name, {}
@@ -183,6 +186,19 @@ class IdentityProviders:
             self.by_name[issuer.name] = provider
             provider.refresher.begin()
         self.by_url = {provider.issuer.entry.url: provider for provider in self.by_name.values()}
+        self._verified = LruCache(EXTERNAL_CACHE_SIZE)  # A revision may read the same token differently.
+
+    def known(self, text: str) -> VerifiedToken | None:
+        """Return an access token that was verified under this revision, if its issuer still has the signing key."""
+        entry = self._verified.get(cache_key(text.encode(errors="surrogatepass")))
+        return entry[0] if entry and entry[1] in entry[2].keys else None
+
+    async def verify(self, provider: IdentityProvider, text: str, audience: str) -> VerifiedToken:
+        """Verify a provider's access token, and remember it. Raises Refusal."""
+        verified = self._verified  # If the revision changes while keys are fetched, its cache must not get the result.
+        token, signer = provider.issuer.read_access_token(text, await provider.keys_for(text), audience)
+        verified.put(cache_key(text.encode()), (token, signer, provider))
+        return token
 
     def issuer_claimed_by(self, unverified_claims: dict[str, Any], own_issuer: str) -> object:
         """Return a token's `iss`. A JWT-SVID may have none, or an unknown one, and then its trust domain counts."""

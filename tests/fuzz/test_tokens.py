@@ -69,7 +69,7 @@ def signed_outside(now):
 
 
 def outside_token(now):
-    return signed_outside(now), lambda text: ISSUER.read_access_token(text, KEYS.public, URL)
+    return signed_outside(now), lambda text: ISSUER.read_access_token(text, KEYS.public, URL)[0]
 
 
 def id_token(now):

@@ -157,6 +157,14 @@ def test_an_outsider_one_token_or_a_signing_key_can_be_locked(gateway, second):
         assert (reason_of(listing(gateway, token)), listing(gateway, second.token()).status_code) == ("LOCKED", 200)
 
 
+def test_a_token_that_was_accepted_is_read_again_under_each_revision(gateway, second):
+    second.register(gateway, *AUDIENCE, "--map-group", "Sales Team=users")
+    token = second.token(groups=["Sales Team"])
+    assert [listing(gateway, token).status_code for _ in range(2)] == [200, 200]
+    gateway.edit_trust("issuers", second.name, audience="another")
+    assert gateway.record_of(listing(gateway, token))["cause"] == f"wrong audience for issuer {second.name}"
+
+
 def test_keys_rotate_and_unknown_ids_cause_one_fetch(stopped, issuer):
     stopped.configure(limits={"issuer_retry_seconds": 600})
     issuer.register(stopped, *AUDIENCE)
