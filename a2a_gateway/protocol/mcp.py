@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from operator import methodcaller
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -171,11 +172,10 @@ def session_id(features: frozenset[str], unique: str) -> str:
 def own_headers(headers: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """Return the `Mcp-` headers among a request's, whose names are in lower case. Raises Refusal."""
     sent = {}
-    for name in headers:
-        if name.startswith("mcp-"):
-            sent[name], *others = headers[name]
-            if others:
-                raise mismatch(f"{name[:40]} is repeated")
+    for name in filter(methodcaller("startswith", "mcp-"), headers):
+        sent[name], *others = headers[name]
+        if others:
+            raise mismatch(f"{name[:40]} is repeated")
     return sent
 
 

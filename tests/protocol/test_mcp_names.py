@@ -1,9 +1,10 @@
 import itertools
+import random
 import re
 
 import pytest
 
-from a2a_gateway.protocol.mcp_names import listed_name, server_part
+from a2a_gateway.protocol.mcp_names import has_digest, listed_name, may_have_digest, server_part
 from a2a_gateway.skills.catalog import SKILLS
 
 SERVERS = ["a", "a_b", "a__b", "a_", "a-", "a-b", "records_get", "s" * 32, "s" * 33, "s" * 63 + "x", "s" * 64]
@@ -34,3 +35,12 @@ def test_every_listed_name_fits_and_no_two_are_equal():
 )
 def test_a_listed_name_never_changes(policy_name, listed):
     assert listed_name(policy_name) == listed
+
+
+def test_a_name_is_taken_for_one_without_a_digest_only_if_neither_part_has_one():
+    chooser, pieces = random.Random(27), ["a", "_", "__", "-", "-ABCDEFGH2345", "-ABCDEFGH234", "7"]
+    names = ["".join(chooser.choices(pieces, k=chooser.randint(1, 6))) for _ in range(5000)]
+    with_digest = [name for name in names if any(map(has_digest, name.split("__", 1)))]
+    assert with_digest
+    assert all(map(may_have_digest, with_digest))
+    assert not may_have_digest("crm__look-up")

@@ -1,7 +1,7 @@
 """What the MCP client needs of a person's own account at a server. `upstream/accounts/` implements it."""
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class AccountNeeded(Refusal):
         """Waits until the person has made a new connection."""
 
 
-class AccountLogin(ABC):
+class AccountLogin:
     """An account login gives one caller's token for one server."""
 
     def __init__(self) -> None:
