@@ -151,6 +151,8 @@ class Exchange(Protocol):
     resource: str | None
     """The agent's URL or the MCP endpoint's, if the request is for one."""
     observation: GateObservation
+    joins_events: bool
+    """Whether several events are one write. If not, each may wait or fail, and so is authorized and digested alone."""
 
     def credential(self) -> PresentedToken | SecretCredential | None:
         """Return the credential, or None for a resource that anyone may read. Raises Refusal if it is missing."""

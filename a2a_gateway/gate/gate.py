@@ -184,11 +184,12 @@ class Gate:
                 await changes.commit()
                 if not authorized.has_emitted:  # A send's task now has its owner, so a disconnect loses nothing.
                     watcher.cancel_on_disconnect()
-                await self._reauthorizer.confirm(authorized)
-                if events:
-                    recorder.note_events(events)
-                await exchange.send_events(events)
-                authorized.has_emitted = True
+                for written in (events,) if exchange.joins_events else zip(events):
+                    await self._reauthorizer.confirm(authorized)
+                    if written:
+                        recorder.note_events(written)
+                    await exchange.send_events(written)
+                    authorized.has_emitted = True
 
             def note_task(task_id: str) -> None:
                 recorder.task_id = task_id

@@ -44,6 +44,7 @@ class GrpcExchange(BaseExchange):
     """One gRPC call to the agent that its `tenant` names. Its metadata are the headers of `request`."""
 
     via: str | None = "grpc"
+    joins_events = False
 
     def __init__(self, parts: GrpcDependencies, request: Request, stream: GrpcStream) -> None:
         super().__init__(parts.http, request)

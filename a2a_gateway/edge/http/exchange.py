@@ -58,6 +58,7 @@ class BaseExchange:
     via: str | None = None
     metadata_path = RESOURCE_METADATA_PATH
     resource: str | None = None
+    joins_events = True
     _uses_dpop = False
 
     def __init__(self, context: HttpDependencies, request: Request) -> None:

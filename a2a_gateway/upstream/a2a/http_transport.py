@@ -45,6 +45,8 @@ class HttpAgentTransport:
         self._response: HttpResponse | None = None
         self._events: ResponseEvents | None = None
         self._template: ChunkTemplate | None = None
+        self._latest = b""
+        """The content that was read last, unless it was large."""
 
     async def next(self, observation: UpstreamObservation) -> model.Reply | None:
         try:
@@ -73,13 +75,16 @@ class HttpAgentTransport:
         return self._read(content)
 
     def take_repeats(self) -> list[str]:
-        if not (self._events and self._events.is_ready()):
+        if not (self._events and self.is_ready()):
             return []
         template = self._template = self._template or ChunkTemplate()
         return self._events.take_while(template.text_in) if template.fit_to(self._latest, self._read) else []
 
     def is_ready(self) -> bool:
-        return self._events.is_ready() if self._events else self._response is not None
+        if not self._events:
+            return self._response is not None
+        # A read past a large event would end its reservation while the caller has yet to get it.
+        return self._latest != b"" and self._events.is_ready()
 
     def is_idle(self) -> bool:
         return self._events is not None and self._events.is_waiting and not self._reader.is_mid_event

@@ -1,6 +1,7 @@
 """Calls over gRPC pass the same gate as those over HTTP."""
 
 import asyncio
+import hmac
 import json
 import threading
 
@@ -13,6 +14,7 @@ from starlette.responses import JSONResponse
 
 from a2a_gateway.cards import load_public_keys, verify_card
 from a2a_gateway.client import connect
+from a2a_gateway.config.keyring import DIGEST_KEY, load_digest_key
 from a2a_gateway.jose.keys import keys_for
 from tests.conftest import USERS_MAY_DO_ANYTHING
 from tests.harness.agents import ScriptedAgent, SdkAgent, frame, task, working_for_ever
@@ -251,6 +253,33 @@ def test_a_task_that_grpc_cannot_carry_is_named_and_can_be_read_over_http(gatewa
     assert result_of(alice.rpc("scripted", "GetTask", {"id": made["id"]}))["artifacts"][0]["parts"] == [
         {"data": 2**53 + 1}
     ]
+
+
+@pytest.mark.parametrize(("number", "sent", "digested"), [(1, 8, 8), (2**53 + 1, 4, 5)])
+def test_a_bursts_digest_ends_with_the_last_event_that_the_gateway_tried_to_send(
+    gateway, channel, alice, scripted, number, sent, digested
+):
+    made = task("TASK_STATE_WORKING")
+    parts = [{"text": "One. "}, {"text": "Two. "}, {"text": "Three. "}, {"data": number}, *[{"text": "Later. "}] * 2]
+    about = {"taskId": made["id"], "contextId": made["contextId"]}
+    chunks = [about | {"artifact": {"artifactId": "a", "parts": [part]}, "append": True} for part in parts]
+    ending = {"statusUpdate": about | {"status": {"state": "TASK_STATE_COMPLETED"}}}
+
+    async def burst(call):
+        events = {"task": made}, *({"artifactUpdate": chunk} for chunk in chunks), ending
+        yield "".join(frame(call, event) for event in events)
+
+    def has_digest_of(response, lines):
+        key, decision_id = load_digest_key((gateway.home / DIGEST_KEY).read_bytes()), response.headers["Decision-Id"]
+        digest = hmac.digest(key, "\n".join([decision_id, *lines]).encode(), "sha256")
+        return result_for(gateway, decision_id)["reply_digest"] == f"hmac-sha256:{digest.hex()}"
+
+    scripted.script, params = burst, {"message": message()}
+    over_http = alice.rest("scripted", "POST", "/message:stream", json=params)
+    events = [line.removeprefix("data: ") for line in over_http.text.splitlines() if line.startswith("data: ")]
+    assert (len(events), has_digest_of(over_http, events)) == (8, True)
+    answer = call(channel, alice.headers, "scripted", "SendStreamingMessage", params)
+    assert (len(answer.replies), has_digest_of(answer, events[:digested])) == (sent, True)
 
 
 def test_a_stream_that_breaks_off_does_not_end_cleanly(channel, alice, scripted):
