@@ -145,3 +145,10 @@ def test_a_name_in_sensitive_holds_or_takes_the_server_out_of_service(gateway, t
     assert 'sensitive names "pya"' in gateway.cli("policy", "apply").err
     assert outcomes() == [None, None]
     gateway.cli("tool", "remove", server)
+
+
+def test_a_variable_that_the_command_lacks_is_not_blamed_on_the_gateway(stopped, monkeypatch):
+    monkeypatch.delenv("FILES_KEY", raising=False)
+    add = "tool", "add", "t", "--pass-env", "FILES_KEY"
+    assert "FILES_KEY is not set; both `serve` and `tool add` need it" in said(stopped.cli(*add, *COMMAND))
+    assert stopped.cli(*add, "--offline", *COMMAND).code == 0

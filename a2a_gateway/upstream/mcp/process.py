@@ -36,7 +36,7 @@ async def start_program(
     """Start the program, with the writable folder that belongs to `user`. Raises Refusal."""
     entry = server.entry
     if missing := [name for name in entry.pass_env if name not in os.environ]:
-        raise unreachable(f"the gateway's environment has no {missing[0]}")
+        raise unreachable(f"the variable {missing[0]} is not set; both `serve` and `tool add` need it")
     try:
         for path, pinned in entry.sha256.items():
             if (found := await asyncio.to_thread(file_digest, Path(path))) != pinned:
