@@ -134,3 +134,15 @@ def test_closing_waits_for_every_queued_write(store):
 
     assert [write.result() for write in store.run(work)] == [None] * 40
     assert store.keys() == list(range(40))
+
+
+@pytest.mark.embedded
+def test_a_closed_writer_fails_to_end_a_segment_instead_of_waiting_for_ever(store):
+    async def work(running):
+        await running.append(record_row(0))
+        assert await running.writer.end_segment()
+        await running.writer.close()
+        with pytest.raises(RuntimeError, match="the journal is closed"):
+            await asyncio.wait_for(running.writer.end_segment(), 10)
+
+    store.run(work)

@@ -13,14 +13,18 @@ class JournalThread:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._is_closed = False
         self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
         self._thread.start()
 
     def submit(self, job: Callable[[], None]) -> None:
+        if self._is_closed:  # The job would never run, and so never report back.
+            raise RuntimeError("the journal is closed")
         self._jobs.put(job)
 
     def close(self) -> None:
         """Return once the submitted jobs have run."""
+        self._is_closed = True
         self._jobs.put(None)
         self._thread.join()
 
