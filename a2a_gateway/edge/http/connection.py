@@ -33,6 +33,7 @@ from a2a_gateway.net.time_slice import PIECE_BYTES, TimeSlice
 
 LAST_REQUEST_SECONDS = 1
 """The time in which a connection that is already accepted can still send a request, once the listener has closed."""
+_LINGER_SECONDS = 2  # The time in which a caller that is still sending can read the last response.
 _BODY_PIECES_AT_ONCE = 256  # One read has more pieces only if its body comes in tiny chunks.
 _UNRECEIVED_BYTES = 64 * KIB  # Reading pauses while more of a body than this waits for its route.
 
@@ -102,10 +103,12 @@ class InboundConnection(asyncio.Protocol):
         if self in self._server.connections:  # There is no transport during a TLS handshake.
             self.transport.abort()
 
-    def close(self, last_bytes: bytes = b"") -> None:
-        self._ignores_input = True
+    def close(self, response: bytes = b"") -> None:
+        """Close after a last response. It is left out if the request has one, as a proxy would take it for the next."""
+        self._ignores_input, cycle = True, self._cycle
         if not self.transport.is_closing():
-            self.transport.write(last_bytes)
+            if response and (cycle is None or not cycle.has_responded or (cycle.is_complete and self._in_head)):
+                self.transport.write(response)
             self.transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -211,13 +214,15 @@ class InboundConnection(asyncio.Protocol):
         self._url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._in_head:  # Otherwise it is a trailer.
+        if self._in_head:
             self._fields += 1
             if self._fields > self.limits.header_fields:
                 self._refuse_head("header_fields", self.limits.header_fields)
                 raise _StopParsing
             # llhttp keeps the spaces after a value, which are no part of it (RFC 9110 §5.5).
             self._headers.setdefault(name.decode().lower(), []).append(value.rstrip(b" \t").decode("latin-1"))
+        elif name.lower() in (b"connection", b"proxy-connection"):
+            raise _StopParsing  # llhttp obeys these even as trailers, and would drop the next request unanswered.
 
     def on_headers_complete(self) -> None:
         parser, server, target, headers = self._parser, self._server, self._url, self._headers
@@ -252,9 +257,10 @@ class InboundConnection(asyncio.Protocol):
         self._in_head = self._has_head_deadline = False
         self._framing_bytes, self._closes_at = 0, math.inf
         self._limiter.note_use(self)
-        keeps_alive = version != "1.0" and parser.should_keep_alive()
-        expects_continue = "expect" in headers and "100-continue" in map(str.lower, headers["expect"])
-        self._cycle = RequestCycle(self, state, keeps_alive, method == "HEAD", expects_continue)
+        is_1_1 = version == "1.1"
+        keeps_alive = is_1_1 and parser.should_keep_alive()
+        expects_continue = "expect" in headers and is_1_1 and "100-continue" in map(str.lower, headers["expect"])
+        self._cycle = RequestCycle(self, state, keeps_alive, is_1_1, method == "HEAD", expects_continue)
         # An empty context, since this callback may run in that of an earlier request, which names its caller.
         task = self._loop.create_task(self._cycle.run(server.app, scope), context=Context())
         task.add_done_callback(server.tasks.discard)
@@ -277,12 +283,16 @@ class InboundConnection(asyncio.Protocol):
         if cycle.reader:
             cycle.reader.set()
         self._limiter.note_use(self)
-        if not cycle.keeps_alive:
-            self.close()
-            return
         if self._is_read_paused:
             self.update_reading()
-        self._close_after(self.limits.idle_connection_seconds)
+        if cycle.keeps_alive:
+            self._close_after(self.limits.idle_connection_seconds)
+        elif self._in_head or self.transport.is_closing() or not self.transport.can_write_eof():
+            self.close()  # TLS cannot be half closed, and itself waits for the caller to close.
+        else:  # Closing during an upload would reset the connection, and a proxy would then lose the response.
+            self._ignores_input = True
+            self.transport.write_eof()
+            self._close_after(_LINGER_SECONDS)
 
     def shutdown(self) -> None:
         """Close the connection for the drain, but not while a request is on its way or being answered."""

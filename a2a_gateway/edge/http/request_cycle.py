@@ -28,6 +28,8 @@ class RequestCycle(msgspec.Struct, eq=False):
     _connection: "InboundConnection"
     state: dict[str, Any]
     keeps_alive: bool
+    _reads_chunks: bool
+    """Whether the caller knows chunks. Otherwise a body of unknown length ends with the connection."""
     _is_head_request: bool
     _expects_continue: bool
     body: bytearray = bytearray()
@@ -43,8 +45,13 @@ class RequestCycle(msgspec.Struct, eq=False):
     _head: bytes | None = None
     """The response's head, which is written with the first of its body. It is empty from then on."""
     _bytes_left: int | None = None
-    """How much of the response's body is still to come. None means that it is sent in chunks."""
+    """How much of the response's body is still to come. None means that its length is unknown."""
     _rest_of_event: bytes = b""
+
+    @property
+    def has_responded(self) -> bool:
+        """Whether any of the response has been written."""
+        return self._head == b""
 
     async def run(self, app: ASGIApp, scope: Scope) -> None:
         try:
@@ -55,7 +62,7 @@ class RequestCycle(msgspec.Struct, eq=False):
             log.exception("a route failed")
         finally:
             if not self.is_complete:
-                self._connection.close(raw_text_response(500, "Internal Server Error") if self._head != b"" else b"")
+                self._connection.close(raw_text_response(500, "Internal Server Error"))
 
     async def receive(self) -> Message:
         state = self.state
@@ -100,6 +107,8 @@ class RequestCycle(msgspec.Struct, eq=False):
             raise RuntimeError("the response has no status")
         status, headers = start["status"], start["headers"]
         head, given = response_head(status, headers), dict(headers)
+        if self._expects_continue and BODY_COMPLETE not in self.state:
+            self.keeps_alive = False  # The caller may now send either its body or its next request.
         if given.get(b"connection") == b"close":
             self.keeps_alive = False
         elif not self.keeps_alive or self._connection.is_retired:
@@ -109,7 +118,7 @@ class RequestCycle(msgspec.Struct, eq=False):
         elif b"content-length" in given:
             self._head, self._bytes_left = head + b"\r\n", int(given[b"content-length"])
         elif length is None:
-            self._head = head + b"transfer-encoding: chunked\r\n\r\n"
+            self._head = head + (b"transfer-encoding: chunked\r\n\r\n" if self._reads_chunks else b"\r\n")
         else:
             self._head, self._bytes_left = b"%bcontent-length: %d\r\n\r\n" % (head, length), length
 
@@ -121,12 +130,12 @@ class RequestCycle(msgspec.Struct, eq=False):
             raise RuntimeError("the response has already ended")
         if self._is_head_request:
             body = b""
-        elif self._bytes_left is None:
-            body = (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + (b"" if has_more else b"0\r\n\r\n")
-        else:
+        elif self._bytes_left is not None:
             self._bytes_left -= len(body)
             if self._bytes_left and (self._bytes_left < 0 or not has_more):
                 raise RuntimeError("the response's body does not have its Content-Length")
+        elif self._reads_chunks:
+            body = (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + (b"" if has_more else b"0\r\n\r\n")
         transport.write(self._head + body if self._head else body)
         self._head = b""
         if not has_more:

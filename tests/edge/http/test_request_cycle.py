@@ -18,6 +18,7 @@ from a2a_gateway.edge.http.connection_limiter import ConnectionLimiter
 from a2a_gateway.edge.http.request import HEADER_INDEX
 
 GET = b"GET / HTTP/1.1\r\n\r\n"
+CHUNKED = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
 LAST_GET = b"GET / HTTP/1.1\r\nConnection: close\r\n\r\n"
 
 
@@ -75,8 +76,9 @@ async def echo(scope, receive, send):
         (sending(b"a", b"bc", headers=[(b"content-length", b"3")]), LAST_GET, (200, {"content-length: 3"}, b"abc")),
         (sending(b"a", b"bcd", headers=[(b"content-length", b"3")]), GET, (200, {"content-length: 3"}, b"a")),
         (sending(b"a", b"b", headers=[(b"content-length", b"3")]), GET, (200, {"content-length: 3"}, b"a")),
+        (sending(b"a", b"", b"bc"), b"GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n", (200, set(), b"abc")),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_response_is_framed_for_its_request_and_never_beyond_its_length(app, request_, expected):
     assert answer(app, request_) == expected
@@ -110,6 +112,82 @@ def test_a_route_that_sends_nothing_gets_a_500(caplog):
 )
 def test_a_malformed_head_reaches_no_route(head):
     assert answer(sending(b"served"), head + b"\r\n\r\n")[0] == 400
+
+
+def answers(app, first, until, second):
+    """Return all that is answered to `first` and to `second`, which is sent once `until` has come."""
+
+    async def ask():
+        async with connected(app) as (reader, writer, _):
+            writer.write(first)
+            begun = await reader.readuntil(until)
+            writer.write(second)
+            await writer.drain()
+            return begun + await reader.read()
+
+    return uvloop.run(ask())
+
+
+@pytest.mark.parametrize(
+    ("rest", "responses"),
+    [
+        (b"0\r\nA: 1\r\n\r\n" + LAST_GET, 2),
+        (b"0\r\n\r\nnonsense\r\n", 2),
+        (b"nonsense\r\n", 1),
+        (b"0\r\nA: " + b"x" * 70_000, 1),
+        (b"0\r\nConnection: close\r\n\r\n" + GET, 1),
+    ],
+    ids=range(5),
+)
+def test_a_fault_in_the_body_of_an_answered_request_gets_no_second_response(rest, responses):
+    assert answers(sending(b"early"), CHUNKED, b"early", rest).count(b"HTTP/1.1 ") == responses
+
+
+def test_a_refusal_is_never_written_into_a_stream():
+    async def app(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        await send({"type": "http.response.body", "body": b"event", "more_body": True})
+        await receive()
+
+    assert answers(app, CHUNKED, b"event", b"nonsense\r\n").endswith(b"event\r\n")
+
+
+def test_a_body_that_was_never_asked_for_ends_the_connection_since_it_may_not_come():
+    head = b"POST / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n"
+    refused = answers(sending(b"early"), head, b"early", LAST_GET)
+    assert (refused.count(b"HTTP/1.1 "), refused.endswith(b"early"), b"connection: close" in refused) == (1, True, True)
+    last = head.replace(b"Expect", b"Connection: close\r\nExpect")
+    assert answers(echo, last, b"100 Continue", b"body").endswith(b"body")
+    assert answers(echo, head + b"body", b"body", LAST_GET).count(b"HTTP/1.1 200") == 2
+
+
+def test_an_http_1_0_caller_gets_no_interim_response():
+    async def app(scope, receive, send):
+        receiving = asyncio.create_task(receive())
+        await asyncio.sleep(0)
+        await sending(b"final")(scope, receive, send)
+        await receiving
+
+    assert answer(app, b"POST / HTTP/1.0\r\nExpect: 100-continue\r\nContent-Length: 4\r\n\r\n")[0] == 200
+
+
+def test_a_caller_that_is_refused_during_its_last_upload_is_not_reset(monkeypatch):
+    monkeypatch.setattr("a2a_gateway.edge.http.connection._LINGER_SECONDS", 60)
+    head = b"POST / HTTP/1.0\r\nContent-Length: 2000000\r\n\r\n"
+    assert answers(sending(b"early"), head, b"early", b"x" * 2_000_000).endswith(b"early")
+
+
+def test_a_refused_caller_that_stays_is_closed(monkeypatch, caplog):
+    async def ask():
+        async with connected(sending(b"early")) as (reader, writer, server):
+            writer.write(b"POST / HTTP/1.0\r\nContent-Length: 9\r\n\r\n")
+            assert (await reader.read()).endswith(b"early")
+            while server.connections:  # noqa: ASYNC110
+                await asyncio.sleep(0)
+
+    monkeypatch.setattr("a2a_gateway.edge.http.connection._LINGER_SECONDS", 0)
+    uvloop.run(ask())
+    assert not caplog.records
 
 
 def test_headers_are_indexed_as_starlette_reads_them_and_trailers_are_left_out():
