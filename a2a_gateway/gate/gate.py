@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 
 from a2a_gateway._lib.shares import SHARE, CallerShare
+from a2a_gateway._lib.tracebacks import drop_tracebacks
 from a2a_gateway.audit.log import AuditLog
 from a2a_gateway.errors import Reason, Refusal
 from a2a_gateway.gate.audit_recorder import AuditRecorder
@@ -92,8 +93,10 @@ class Gate:
                 exchange.on_disconnect(None)
                 await watcher.free_slots()
         except Refusal as refusal:
+            drop_tracebacks(refusal)
             await exchange.send_refusal(await recorder.refuse(refusal))
-        except asyncio.CancelledError:  # The caller disconnected, or the gateway is stopping.
+        except asyncio.CancelledError as cancellation:  # The caller disconnected, or the gateway is stopping.
+            drop_tracebacks(cancellation)
             await exchange.send_refusal(await recorder.interrupt(watcher.cause))
         except Exception as error:
             log.exception("decision %s failed", exchange.decision_id)

@@ -39,7 +39,9 @@ class SseResponse:
         self.close()
 
     def close(self) -> None:
+        """Stop the keep-alives. The headers are not needed again, and would keep the whole call in a cycle."""
         self._keeping_alive.cancel()
+        self._headers = dict
 
     def _start_keep_alives(self) -> None:
         self._keeping_alive = asyncio.create_task(self._keep_alive())

@@ -204,7 +204,6 @@ class McpExchange(ForwardingExchange):
         if self._stream and self._stream.has_begun:
             return self._stream.end(sse.write_event(body))
         self.close()
-        self._stream = None  # It refers to the exchange, which would leave the whole call to the garbage collector.
         return self.respond(status, body, headers)
 
     def _parse(self, body: bytes) -> mcp.Message:

@@ -87,19 +87,10 @@ class AgentReplies:
         return self._transport.take_repeats()
 
     async def _next_unless_idle(self, seconds: float) -> model.Reply | None:
-        loop, interval = asyncio.get_running_loop(), seconds / _IDLE_LOOKS
-        timer: asyncio.TimerHandle
-
-        def look(remaining: int) -> None:
-            nonlocal timer
-            if remaining := remaining - 1 if self._transport.is_idle() else _IDLE_LOOKS:
-                timer = loop.call_later(interval, look, remaining)
-            else:
-                deadline.reschedule(0)
-
-        timer = loop.call_later(interval, look, _IDLE_LOOKS)
+        deadline = asyncio.timeout(None)
+        self._look_later(deadline, seconds / _IDLE_LOOKS, _IDLE_LOOKS)
         try:
-            async with asyncio.timeout(None) as deadline:
+            async with deadline:
                 return await self.next()
         except TimeoutError:
             if not deadline.expired():
@@ -107,7 +98,17 @@ class AgentReplies:
             self.failure = None
             return None
         finally:
-            timer.cancel()
+            self._timer.cancel()
+
+    def _look_later(self, deadline: asyncio.Timeout, interval: float, remaining: int) -> None:
+        self._timer = asyncio.get_running_loop().call_later(interval, self._look, deadline, interval, remaining)
+
+    def _look(self, deadline: asyncio.Timeout, interval: float, remaining: int) -> None:
+        """End the wait once the stream has been idle at `remaining` more looks in a row."""
+        if remaining := remaining - 1 if self._transport.is_idle() else _IDLE_LOOKS:
+            self._look_later(deadline, interval, remaining)
+        else:
+            deadline.reschedule(0)
 
 
 def check_subject(event: model.Event, task_id: str) -> str:
