@@ -148,7 +148,8 @@ def test_subscriptions(run: SuiteRun) -> None:
         wanted = updates_in(stream.response).count(notes) + count
         return stream.read(timeout, lambda so_far: updates_in(so_far).count(notes) >= wanted)
 
-    with listen("expendable") as stream, listen("first") as control:
+    # The control is the older stream, so that a limit on age cannot pass for the end of the permission.
+    with listen("first") as control, listen("expendable") as stream:
         first = control.read(timeout, lambda so_far: so_far.is_stream and so_far.payloads)
         if notes not in list_at(first.json, "params", "notifications", "resourceSubscriptions"):
             raise FeatureAbsent("the target takes no subscription to a resource")
