@@ -9,7 +9,7 @@ from a2a_gateway._lib.shares import share_lock
 
 PIECE_BYTES = 4096
 """The amount of input to parse at once. Even if it is all line ends, parsing it takes about one slice."""
-_SHORTEST_SECONDS = 0.002  # A small call takes about a dozen iterations of the event loop, and may wait this in each.
+_SHORTEST_SECONDS = 0.001  # A small call takes about a dozen iterations of the event loop, and may wait this in each.
 _LONGEST_SECONDS = 0.025
 _PART_OF_OTHER_WORK = 0.25
 
